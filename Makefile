@@ -1,0 +1,60 @@
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
+export PATH := $(CURDIR)/.conda/bin:$(PATH)
+
+ENV := .conda/.installed
+DEV := .conda/.dev-installed
+PARAVIEW := .conda-paraview/.installed
+PEERS := .venv-peers/.installed
+
+.PHONY: env demo test test-paraview lint benchmark clean
+
+# $(call create,PREFIX,FILE)
+define create
+	@test -n "$(CONDA)" || { echo "Install micromamba, mamba or conda first: https://mamba.readthedocs.io"; exit 1; }
+	rm -rf $(1)
+	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/$(1)" --file $(2)
+endef
+
+env: $(ENV)
+
+.conda/.created: environment.yml
+	$(call create,.conda,environment.yml)
+	touch $@
+
+$(ENV): .conda/.created pyproject.toml
+	.conda/bin/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+$(DEV): $(ENV)
+	.conda/bin/python -m pip install --quiet --no-build-isolation --editable ".[dev]"
+	touch $@
+
+$(PARAVIEW): tests/paraview/environment.yml
+	$(call create,.conda-paraview,$<)
+	touch $@
+
+$(PEERS): benchmarks/requirements.txt | $(ENV)
+	.conda/bin/python -m venv --clear .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+demo: $(ENV)
+	.conda/bin/mpirun -n 2 fpsolve run fpsolve/examples/demo.toml --out demo.out --force
+
+test: $(DEV)
+	.conda/bin/python -m pytest
+
+test-paraview: $(DEV) $(PARAVIEW)
+	PVPYTHON="$(CURDIR)/.conda-paraview/bin/pvpython" .conda/bin/python -m pytest -m paraview
+
+lint: $(DEV)
+	.conda/bin/ruff check .
+	.conda/bin/ruff format --check .
+	.conda/bin/mypy
+	.conda/bin/lint-imports
+
+benchmark: $(ENV) $(PEERS)
+	.conda/bin/python benchmarks/run.py --peers .venv-peers/bin/python
+
+clean:
+	rm -rf .conda .conda-paraview .venv-peers build dist *.egg-info

@@ -1,0 +1,29 @@
+name: fpsolve
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - fenics-dolfinx=0.11
+  - fenics-basix=0.11
+  - mpich>=5.0,<6
+  - mpi4py>=4.1,<5
+  - petsc4py=3.25
+  - slepc4py=3.25
+  - libblas=*=*openblas
+  - numpy>=2.5,<3
+  - scipy>=1.18,<2
+  - meshio>=5.3.5,<6
+  - h5py>=3.16,<4
+  - h5py=*=mpi_mpich*
+  - numba=0.68
+  - sympy>=1.14,<2
+  - pydantic>=2.14,<3
+  - typer=0.27
+  - rich>=15,<16
+  - matplotlib-base>=3.11,<4
+  - psutil>=7.2,<8
+  - threadpoolctl>=3.7,<4
+  - tomli-w>=1.2,<2
+  - pip
+  - setuptools>=77

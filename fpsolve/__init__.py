@@ -1,0 +1,1 @@
+"""Fokker-Planck equations on unstructured meshes, validated by Langevin particles."""

@@ -1,0 +1,1 @@
+"""The case file, the run and the command line."""

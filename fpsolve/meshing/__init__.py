@@ -1,0 +1,1 @@
+"""Meshes as plain arrays: reading, geometry, locating points and integrating formulas."""

@@ -1,0 +1,1 @@
+"""What a run leaves behind: ParaView files, the summary and the report."""

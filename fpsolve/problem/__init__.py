@@ -1,0 +1,1 @@
+"""What is asked: formulas, the equation, its domain and its initial law."""

@@ -1,0 +1,1 @@
+"""Histograms of particles, tested against densities."""
