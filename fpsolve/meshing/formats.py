@@ -12,6 +12,8 @@ from typing import Any
 import meshio
 import numpy as np
 from meshio import _common, _helpers, _mesh, _vtk_common
+from meshio.abaqus._abaqus import abaqus_to_meshio_type
+from meshio.wkt import _wkt
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.errors import InputError, shorten
@@ -19,9 +21,12 @@ from fpsolve.meshing import msh
 from fpsolve.meshing.split import Block
 
 # meshio's readers know these cells, but its tables lack them: it would fail, or skip the voxels.
-_mesh.topological_dimension.update(wedge15=3, pyramid13=3, pixel=2, voxel=3)
+_mesh.topological_dimension.update(wedge15=3, pyramid13=3, tetra4=3, pixel=2, voxel=3)
 _common.num_nodes_per_cell.update(pixel=4, voxel=8)
 _vtk_common.vtk_to_meshio_type[11] = "voxel"
+abaqus_to_meshio_type.update(CPS6="triangle6", CPS8="quad8", M3D9="quad9", C3D5="pyramid")
+# Unless its numbers are atomic, this pattern takes exponential time to reject a damaged file.
+_wkt.tin_re = re.compile(_wkt.tin_pattern.replace(_wkt.float_pattern, f"(?>{_wkt.float_pattern})"))
 
 ALIASES = {
     "pixel": "quad",
@@ -33,8 +38,6 @@ ALIASES = {
 }
 # Where meshio passes on a format's own order of nodes.
 LAYOUTS = {
-    ("gmsh", "wedge18"): msh.LAYOUTS["wedge"],
-    ("gmsh", "pyramid14"): msh.LAYOUTS["pyramid"],
     ("exodus", "hexahedron20"): "01 12 23 30 04 15 26 37 45 56 67 74",
     ("exodus", "hexahedron27"): (
         "01 12 23 30 04 15 26 37 45 56 67 74 01234567 0123 4567 0347 1256 0145 2367"
@@ -61,6 +64,8 @@ ENDINGS = {
     ["abaqus", "avsucd", "flac3d", "obj", "off", "ply", "su2", "tecplot", "tetgen", "ugrid", "vtk"],
     LINE_END,
 )
+# The number of cells that a file declares, where the reader settles for fewer.
+COUNTS = {"ply": rb"element face +(\d+)", "su2": rb"NELEM *= *(\d+)", "vtk": rb"CELL_TYPES +(\d+)"}
 
 
 def load(path: Path) -> tuple[Floats, list[Block]]:
@@ -92,7 +97,7 @@ def load(path: Path) -> tuple[Floats, list[Block]]:
         detail = shorten(" ".join(str(error).split()), 80)
         raise InputError(
             f"cannot be read in the {name} format{f' ({detail})' if detail else ''}. "
-            "It may be cut short or damaged: copy or export it again."
+            "If it is cut short or damaged, export it again; if not, try Gmsh's format 4.1."
         ) from None
 
 
@@ -140,6 +145,10 @@ def _run_meshio(path: Path, name: str, data: bytes) -> Any:
     if "cannot handle" in printed.getvalue():
         raise InputError("it has cells of a type that meshio skips. Export simplices.")
     _check_ending(name, data)
+    if name in COUNTS:
+        declared = sum(map(int, re.findall(COUNTS[name], data)))
+        if sum(map(len, mesh.cells)) < declared:
+            raise EOFError("it has fewer cells than it declares")
     if name == "abaqus":
         _mend_abaqus(mesh, data.decode(errors="replace"))
     return mesh

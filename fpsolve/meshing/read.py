@@ -11,7 +11,7 @@ from fpsolve.arrays import Bools, Floats, Ints
 from fpsolve.errors import InputError, place
 from fpsolve.meshing.cells import determinant, subdivision
 from fpsolve.meshing.formats import load
-from fpsolve.meshing.split import Block, fan, split
+from fpsolve.meshing.split import Block, split
 from fpsolve.meshing.triangulation import Triangulation, number_rows
 
 GMSH_HINT = "Gmsh saves only what is in physical groups, so put the domain in one."
@@ -113,9 +113,10 @@ def _facet_groups(mesh: Triangulation, blocks: list[Block], numbers: Ints) -> di
     """The groups' members that are facets of the mesh. `numbers` renumbers the file's nodes."""
     dim, parts = mesh.dim, defaultdict(list)
     for block in blocks:
+        # Of the four triangles in a quadrilateral, the two on the mesh's diagonal will remain.
+        local = list(combinations(range(block.size), dim))
         for name, rows in block.groups.items():
-            vertices = block.vertices[rows]
-            parts[name].append(numbers[fan(vertices).reshape(-1, 3) if dim == 3 else vertices])
+            parts[name].append(numbers[block.nodes[rows][:, local]].reshape(-1, dim))
     if not parts:
         return {}
     listed = [np.unique(np.sort(np.vstack(part)), axis=0) for part in parts.values()]

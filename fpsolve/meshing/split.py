@@ -1,8 +1,8 @@
 """Conforming simplices from cells of any shape, of the first or second order.
 
-A cell becomes the cone from one apex over its faces. Quadrilateral faces are cut through their
-lowest-numbered vertex, on which both neighbours agree, so in 3D that vertex of the cell is the
-apex. A cell that this would fold takes its centre as the apex, which fits any cut of its faces.
+A cell becomes the cone from one apex over its faces. The nodes are ranked, and a quadrilateral face
+is cut through its first vertex, on which both neighbours agree; so in 3D the cell's first vertex is
+the apex. A cell that this would fold takes its centre as the apex, which fits any cut of its faces.
 """
 
 from collections.abc import Iterator
@@ -80,6 +80,9 @@ class Block:
             return [[i, (i + 1) % self.size] for i in range(self.size)]
         return _digits(SHAPES[self.shape][1])
 
+    def quads(self) -> list[list[int]]:
+        return [face for face in self.faces() if len(face) == 4]
+
     def averages(self) -> Floats:
         """Weights of the vertices that give all nodes of a straight cell."""
         identity = np.eye(self.size)
@@ -108,22 +111,16 @@ class Block:
         return [] if self.shape == "polygon" else _digits(self.layout or SHAPES[self.shape][2])
 
 
-def fan(polygons: Ints) -> Ints:
-    """Triangles that meet at each polygon's lowest-numbered vertex: (..., n) to (..., n - 2, 3)."""
-    n = polygons.shape[-1]
-    turned = np.take_along_axis(polygons, (polygons.argmin(-1)[..., None] + np.arange(n)) % n, -1)
-    return turned[..., [[0, i, i + 1] for i in range(1, n - 1)]]
-
-
 def split(points: Floats, blocks: list[Block]) -> tuple[Floats, Ints, Ints]:
     """Points with the new ones appended, simplices, and the row of all blocks that each is from.
 
     The simplices are of the first order unless some are curved.
     """
     dim, first_row = points.shape[1], 0
+    ranks = _ranks(points, blocks)
     simplices, parents, bulges = [], [], []
     for block in blocks:
-        for rows, local, shapes in _Parents(points, block).pieces():
+        for rows, local, shapes in _Parents(points, block).pieces(ranks[block.vertices]):
             vertices = block.vertices[rows]
             if local[0, 0] == block.size:
                 vertices = np.column_stack([vertices, len(points) + np.arange(len(rows))])
@@ -142,6 +139,20 @@ def split(points: Floats, blocks: list[Block]) -> tuple[Floats, Ints, Ints]:
         return points, np.vstack(simplices)[order], parent[order]
     points, cells = _add_edge_nodes(points, simplices, bulges)
     return points, cells[order], parent[order]
+
+
+def _ranks(points: Floats, blocks: list[Block]) -> Ints:
+    """Nodes rank by number, but first come those where a face is not convex and must be cut."""
+    least = np.full(len(points), 2 * SLIVER)
+    for block in blocks:
+        for face in block.quads():
+            x = points[block.nodes[:, face]]
+            sides = np.roll(x, -1, axis=1) - x
+            normals = np.cross(np.roll(sides, 1, axis=1), sides)
+            mean = normals.mean(1, keepdims=True)
+            with np.errstate(all="ignore"):
+                np.fmin.at(least, block.nodes[:, face], (normals * mean).sum(2) / (mean**2).sum(2))
+    return least.argsort(kind="stable").argsort()
 
 
 def _add_edge_nodes(
@@ -175,12 +186,11 @@ class _Parents:
             vertices = self.x[:, : block.size]
             self.curved = Cells(vertices, self.x - block.averages() @ vertices).curved
 
-    def pieces(self) -> Iterator[tuple[Ints, Ints, Cells]]:
+    def pieces(self, ranks: Ints) -> Iterator[tuple[Ints, Ints, Cells]]:
         """Rows that are split alike, their simplices in local numbers, and those in space."""
-        block = self.block
-        quads = [face for face in block.faces() if len(face) == 4]
-        cuts = [block.vertices[:, face].argmin(1) % 2 for face in quads]
-        lowest = [block.vertices.argmin(1)] if quads else []
+        block, quads = self.block, self.block.quads()
+        cuts = [ranks[:, face].argmin(1) % 2 for face in quads]
+        lowest = [ranks.argmin(1)] if quads else []
         kinds = number_rows(np.column_stack([self.curved, *lowest, *cuts]))
         for kind in range(kinds.max() + 1):
             rows = np.flatnonzero(kinds == kind)
@@ -188,10 +198,10 @@ class _Parents:
                 whole = np.arange(block.size)[None]
                 yield rows, whole, self._shapes(rows, whole)
                 continue
-            vertices = block.vertices[rows[0]]
+            ranked = ranks[rows[0]]
             # In 2D no neighbour sees the diagonals, so any vertex will do.
-            apexes = [int(vertices.argmin())] if quads else list(range(block.size))
-            options = [self._cone(vertices, apex) for apex in [*apexes, block.size]]
+            apexes = [int(ranked.argmin())] if quads else list(range(block.size))
+            options = [self._cone(ranked, apex) for apex in [*apexes, block.size]]
             scores = np.array([self._evenness(rows, local) for local in options[:-1]])
             choice, best = scores.round(6).argmax(0), scores.max(0)
             poor = np.flatnonzero(best < SLIVER)
@@ -200,14 +210,15 @@ class _Parents:
                 chosen = rows[choice == option]
                 yield chosen, options[option], self._shapes(chosen, options[option])
 
-    def _cone(self, vertices: Ints, apex: int) -> Ints:
-        """Simplices from `apex` to the faces without it, for a cell with these node numbers."""
-        bases = [face for face in self.block.faces() if apex not in face]
-        if self.block.dim == 3:
-            # Ranks are as good as node numbers for cutting, and lead back to local vertices.
-            by_rank = vertices.argsort(kind="stable")
-            ranks = by_rank.argsort()
-            bases = [base for face in bases for base in by_rank[fan(ranks[face])].tolist()]
+    def _cone(self, ranks: Ints, apex: int) -> Ints:
+        """Simplices from `apex` to the faces without it, for a cell with vertices so ranked."""
+        bases = []
+        for face in (face for face in self.block.faces() if apex not in face):
+            if len(face) == 4:
+                a, b, c, d = np.roll(face, -ranks[face].argmin())
+                bases += [[a, b, c], [a, c, d]]
+            else:
+                bases.append(face)
         return np.array([[apex, *base] for base in bases])
 
     def _shapes(self, rows: Ints, local: Ints) -> Cells:
