@@ -30,7 +30,10 @@ def barycentric(reference: Floats) -> Floats:
 @cache
 def quadrature(dim: int, degree: int) -> tuple[Floats, Floats]:
     """Interior points and positive weights on the reference simplex, exact to `degree`."""
-    return basix.make_quadrature(CELL_TYPES[dim], degree)
+    # Basix's default rules of low degree have negative weights, or points on the facets.
+    tabulated = degree <= {1: 0, 2: 30, 3: 15}[dim]
+    rule = basix.QuadratureType.xiao_gimbutas if tabulated else basix.QuadratureType.gauss_jacobi
+    return basix.make_quadrature(CELL_TYPES[dim], degree, rule)
 
 
 @cache
@@ -129,13 +132,16 @@ class Cells:
     def centres(self) -> Floats:
         return self.points(corners(self.dim).mean(0, keepdims=True))[:, 0]
 
-    def boxes(self, pieces: Floats | None = None) -> tuple[Floats, Floats]:
-        """Bounding boxes of the cells, or of one simplex in each, given by reference vertices."""
+    def hulls(self, pieces: Floats | None = None) -> Floats:
+        """Points whose convex hull holds each cell, or the simplex with these reference vertices."""
         pieces = corners(self.dim) if pieces is None else pieces
         hull = self.points(pieces)
-        if self.bulges is not None:
-            # A quadratic simplex lies in the convex hull of its Bezier control points.
-            pairs = edges(self.dim)
-            middles = self.points(pieces[..., pairs, :].mean(-2))
-            hull = np.concatenate([hull, 2 * middles - hull[:, pairs].mean(2)], axis=1)
-        return hull.min(1), hull.max(1)
+        if self.bulges is None:
+            return hull
+        pairs = edges(self.dim)
+        middles = self.points(pieces[..., pairs, :].mean(-2))
+        return np.concatenate([hull, 2 * middles - hull[:, pairs].mean(2)], axis=1)  # Bezier's
+
+    def boxes(self) -> tuple[Floats, Floats]:
+        hulls = self.hulls()
+        return hulls.min(1), hulls.max(1)

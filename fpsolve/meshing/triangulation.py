@@ -60,12 +60,15 @@ class Triangulation:
         return number_rows(facets).reshape(-1, self.dim + 1)
 
     @cached_property
+    def boundary_owners(self) -> tuple[Ints, ...]:
+        """For each facet of `boundary`, its cell and that cell's vertex opposite to it."""
+        return np.nonzero(np.bincount(self.facet_numbers.ravel())[self.facet_numbers] == 1)
+
+    @cached_property
     def boundary(self) -> Cells:
         """The facets of one cell only, each ordered so that det(outward, its spans) > 0."""
         d = self.dim
-        cell, opposite = np.nonzero(
-            np.bincount(self.facet_numbers.ravel())[self.facet_numbers] == 1
-        )
+        cell, opposite = self.boundary_owners
         local = np.array([np.delete(np.arange(d + 1), i) for i in range(d + 1)])[opposite]
         if d > 1:
             inverted = (determinant(self.geometry.spans[cell]) < 0) ^ (opposite % 2 == 1)

@@ -1,0 +1,128 @@
+"""A case file, read and checked before anything is solved or written."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import tomli_w
+
+from fpsolve.arrays import Floats
+from fpsolve.batch import schema
+from fpsolve.errors import InputError, shorten
+from fpsolve.parallel import Comm, on_root
+from fpsolve.problem.domain import Box, Domain, Mesh
+from fpsolve.problem.initial import Gaussian, Initial, Point
+from fpsolve.problem.problem import Problem
+from fpsolve.problem.values import integer, matrix, positive
+from fpsolve.solvers.numerics import check_numerics
+from fpsolve.tasks.setting import MOST_FRAMES, Setting
+from fpsolve.tasks.simulate import Simulator
+from fpsolve.tasks.solve import Options, require_support
+from fpsolve.tasks.validate import Validator
+
+FRAMES = 100
+LARGEST_FILE = 50_000_000
+
+
+class Case:
+    def __init__(self, path: Path, settings: Sequence[str], memory: str | None, comm: Comm) -> None:
+        data = on_root(comm, lambda: _read(path))
+        for assignment in settings:
+            _assign(data, assignment)
+        file = schema.check_keys(data)
+        if file.transient is None and file.steady is None:
+            raise InputError("there is no task. Add [transient] with times, or [steady].")
+        self.problem = Problem(
+            **file.equation.given(),
+            domain=_domain(file.domain, path.parent),
+            initial=_initial(file.initial or schema.Initial()),
+            parameters=file.parameters,
+        )
+        self.setting = setting = Setting(self.problem, comm)
+        dim, parameters = setting.region.dim, setting.equation.parameters
+        self.options = cast(Options, file.numerics.given() | {"memory": memory})
+        self.numerics = check_numerics(dim, comm, **self.options)
+        self.observables = file.output.observables
+        setting.observables(self.observables)
+        self.probes = matrix(file.output.probes, dim, "output.probes", parameters)
+        self.times = None if file.transient is None else _times(file.transient, setting)
+        self.steady = file.steady is not None
+        if self.times is not None or (file.particles is not None and file.initial is not None):
+            _ = setting.sampler
+        if self.steady:
+            require_support(setting, self.numerics.tolerance)
+        self.particles = None
+        if file.particles is not None:
+            simulator = Simulator(
+                setting, observables=self.observables, memory=memory, **file.particles.given()
+            )
+            self.particles = simulator, Validator(simulator.count)
+        if isinstance(self.problem.domain, Mesh):  # so that the copy runs from any folder
+            data["domain"]["mesh"] = str(Path(self.problem.domain.path).absolute())
+        self.text = tomli_w.dumps(data)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise InputError(f"a case file has at most {LARGEST_FILE:,} bytes.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"it cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError("it is not UTF-8 text. Save it with that encoding.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'it is not valid TOML: {error}. Formulas and paths go in "quotes".'
+        ) from None
+    except RecursionError:
+        raise InputError("its lists are nested too deeply.") from None
+
+
+def _assign(data: dict[str, Any], assignment: str) -> None:
+    """Apply table.key=value. A value that is not TOML is a text, so formulas need no quotes."""
+    key, equals, text = assignment.partition("=")
+    *tables, name = key.strip().split(".")
+    for table in tables:
+        data = data.setdefault(table, {})
+        if not isinstance(data, dict):
+            raise InputError(f"--set {shorten(assignment)}: {table} is not a table.")
+    if not equals or not name:
+        raise InputError(f"--set {shorten(assignment)}: write it as in equation.diffusion=0.1.")
+    try:
+        data[name] = tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        data[name] = text.strip()
+
+
+def _domain(table: schema.Domain, folder: Path) -> Domain:
+    if (table.box is None) == (table.mesh is None):
+        raise InputError("domain: give one of box and mesh.")
+    return Box(table.box) if table.mesh is None else Mesh(folder / table.mesh)
+
+
+def _initial(table: schema.Initial) -> Initial | None:
+    match sorted(given := table.given()):
+        case []:
+            return None
+        case ["point"]:
+            return Point(table.point)
+        case ["density"]:
+            return table.density
+        case ["mean", "std"] | ["covariance", "mean"]:
+            return Gaussian(**given)
+    raise InputError(
+        f"initial: give point, or density, or mean with std or covariance; not {' with '.join(given)}."
+    )
+
+
+def _times(table: schema.Transient, setting: Setting) -> Floats:
+    if list(table.given()) == ["times"]:
+        return setting.times(table.times)
+    if table.end is None or table.times is not None:
+        raise InputError("transient: give times, or else end and, if you like, frames.")
+    end = positive(table.end, "transient.end", setting.equation.parameters)
+    frames = integer(table.given().get("frames", FRAMES), "transient.frames", 1, MOST_FRAMES)
+    return end * np.arange(1, frames + 1) / frames

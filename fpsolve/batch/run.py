@@ -1,0 +1,102 @@
+"""A case from its file to its output folder."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from numba.core import event
+
+from fpsolve.arrays import spread
+from fpsolve.batch.case import Case
+from fpsolve.batch.describe import describe
+from fpsolve.errors import ToleranceError
+from fpsolve.output.folder import Folder
+from fpsolve.output.paraview import write_paraview
+from fpsolve.output.results import Frame, Results
+from fpsolve.output.summary import as_json, summarise
+from fpsolve.parallel import on_root, one_thread
+from fpsolve.tasks.density import SteadyState
+from fpsolve.tasks.pictures import Picture
+from fpsolve.tasks.solve import evolve, steady_state
+
+log = logging.getLogger(__name__)
+
+PICTURES = 4  # of the transient
+
+
+def run(read_case: Callable[[], Case], title: str, out: Path, force: bool, began: float) -> Results:
+    """Nothing is written, or removed, until every task has ended."""
+    results, compiling = Results(), event.TimingListener()
+    with one_thread(), event.install_listener("numba:compile", compiling):
+        case = read_case()
+        comm = case.setting.comm
+        folder = on_root(comm, lambda: Folder(out, force))
+        _solve(case, results)
+        _simulate(case, results)
+        with _stage("output", results):
+            summary = summarise(results, case.probes)
+            on_root(comm, folder.clear)
+            write_paraview(results, folder, comm)
+            on_root(comm, lambda: _write_pages(case, title, results, folder))
+    results.seconds["compile"] = compiling.duration if compiling.done else 0.0
+    results.seconds["total"] = time.perf_counter() - began
+    on_root(comm, lambda: folder.write("summary.json", as_json(summary)))
+    return results
+
+
+def _solve(case: Case, results: Results) -> None:
+    def best[T](task: Callable[[], T], name: str) -> T:
+        try:
+            return task()
+        except ToleranceError as error:
+            results.shortfalls.append(f"{name}: {error}")
+            return error.result
+
+    problem, comm, observables = case.problem, case.setting.comm, case.observables
+    if (times := case.times) is not None:
+        with _stage("transient", results):
+            solution = best(
+                lambda: evolve(problem, times, observables=observables, comm=comm, **case.options),
+                "transient",
+            )
+            results.transient = [Frame(density) for density in solution]
+            for frame in spread(results.transient, PICTURES):
+                frame.picture = Picture.of_density(frame.density)
+    if case.steady:
+        with _stage("steady", results):
+            steady = best(
+                lambda: steady_state(problem, observables=observables, comm=comm, **case.options),
+                "steady",
+            )
+            results.steady = Frame(steady, Picture.of_density(steady))
+
+
+def _simulate(case: Case, results: Results) -> None:
+    if case.particles is None:
+        return
+    simulator, validator = case.particles
+    with _stage("particles", results):
+        if case.times is not None:
+            at = {frame.density.time: frame for frame in results.transient}
+            simulator.transient(
+                case.times, lambda snapshot: at[snapshot.time].keep(snapshot, validator)
+            )
+        if results.steady and isinstance(steady := results.steady.density, SteadyState):
+            results.steady.keep(simulator.steady(steady), validator)
+
+
+def _write_pages(case: Case, title: str, results: Results, folder: Folder) -> None:
+    from fpsolve.output.report import report  # only rank 0 needs matplotlib
+
+    folder.write("case.toml", case.text)
+    folder.write("report.html", report(results, title, describe(case, symbolic=False), case.text))
+
+
+@contextmanager
+def _stage(name: str, results: Results) -> Iterator[None]:
+    log.info("starting", extra={"stage": name})
+    began = time.perf_counter()
+    yield
+    results.seconds[name] = time.perf_counter() - began

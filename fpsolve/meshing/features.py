@@ -1,0 +1,45 @@
+"""Finding wells and barriers so narrow that they fall between a cell's quadrature points."""
+
+import numpy as np
+
+from fpsolve.arrays import Bools, Floats
+from fpsolve.meshing.cells import Cells, corners
+from fpsolve.meshing.patches import Patches, batches
+from fpsolve.problem.formula import Formula
+
+MOST_PATCHES = 2000  # followed at each level of the search, in each batch of cells
+
+
+def hidden_features(energy: Formula, cells: Cells, seen_at: Floats, scale: float) -> Bools:
+    """The cells in which the energy is somewhere far steeper than at the reference points.
+
+    Solves of any degree miss such a feature alike, so comparing them does not reveal it. A slope
+    that changes the energy by less than `scale` across the cell is ignored.
+    """
+    hidden = np.zeros(len(cells), bool)
+    for batch in batches(len(cells), len(seen_at)):
+        hidden[batch] = _search(energy, cells[batch], seen_at, scale)
+    return hidden
+
+
+def _search(energy: Formula, cells: Cells, seen_at: Floats, scale: float) -> Bools:
+    """Branch and bound: follow the patches whose bounds allow a steep slope, until one shows it."""
+    lower, upper = cells.boxes()
+    widths = upper - lower
+    slopes = np.abs(energy.gradient(cells.points(seen_at))).max(1)
+    steep = 3 * (slopes * widths).sum(1) + scale
+    centre = corners(cells.dim).mean(0, keepdims=True)
+    hidden, singular = np.zeros((2, len(cells)), bool)
+    patches = Patches.whole(cells)
+    for _ in range(36 * cells.dim):
+        bound = (energy.slope_bounds(patches.hulls()) * widths[patches.owners]).sum(1)
+        excess = bound / steep[patches.owners]
+        # A singularity is felt from afar, so the solves do differ there.
+        singular[patches.owners[np.isinf(excess)]] = True
+        open_ = np.flatnonzero((excess > 1) & ~(hidden | singular)[patches.owners])
+        if not len(open_):
+            break
+        patches = patches[open_[np.argsort(-excess[open_])[:MOST_PATCHES]]].split()
+        found = np.abs(energy.gradient(patches.place(centre)[0][:, 0])) * widths[patches.owners]
+        hidden[patches.owners[found.sum(1) > steep[patches.owners] * 2 / 3]] = True
+    return hidden & ~singular

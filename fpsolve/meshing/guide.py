@@ -1,0 +1,41 @@
+"""A rough picture of a density, from which a first mesh is made."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fpsolve.arrays import Bools, Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Guide:
+    """Points where the density goes. No error estimate rests on them."""
+
+    points: Floats  # (n, d)
+    precisions: Floats  # (n, d, d): the inverse covariance of the finest detail at each point
+    reported: Bools  # whether the density is wanted at the point's time, or only passes through
+    earliest: float = 0.0  # details from before this time are forgotten by the output times
+
+    @cached_property
+    def metric(self) -> Floats:
+        """The precision that is typical of the points."""
+        return self.precisions[self.reported].mean(0)
+
+
+def balanced_inverse(matrix: Floats) -> Floats:
+    """The inverse of a positive semi-definite matrix whose axes may have very different units."""
+    scale = np.sqrt(np.maximum(np.diagonal(matrix, axis1=-2, axis2=-1), 1e-150))
+    scales = scale[..., None] * scale[..., None, :]
+    return np.linalg.inv(matrix / scales + 1e-12 * np.eye(matrix.shape[-1])) / scales
+
+
+def covariance(points: Floats) -> Floats:
+    offsets = points - points.mean(0)
+    return offsets.T @ offsets / len(points)
+
+
+def squareness(matrix: Floats) -> float:
+    """The determinant of the correlations: 1 for a diagonal matrix, and 0 for a singular one."""
+    scale = np.sqrt(np.maximum(np.diag(matrix), 1e-150))
+    return float(np.linalg.det(matrix / np.outer(scale, scale)))

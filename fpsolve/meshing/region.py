@@ -1,0 +1,55 @@
+"""A problem's domain once it is read: a box, perhaps with infinite ends, or a mesh."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fpsolve.arrays import Bools, Floats
+from fpsolve.meshing.triangulation import Triangulation
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    ends: Floats  # (d, 2); for a mesh, of a box around it
+    mesh: Triangulation | None = None
+
+    @classmethod
+    def of(cls, mesh: Triangulation) -> "Region":
+        return cls(np.column_stack(mesh.bounds), mesh)
+
+    @property
+    def dim(self) -> int:
+        return len(self.ends)
+
+    @property
+    def bounded(self) -> bool:
+        return bool(np.isfinite(self.ends).all())
+
+    def contains(self, points: Floats) -> Bools:
+        if self.mesh is not None:
+            return self.mesh.locator.contains(points)
+        return ((points >= self.ends[:, 0]) & (points <= self.ends[:, 1])).all(1)
+
+    def scatter(self, count: int) -> Floats:
+        """Fixed random points inside. Along an infinite axis they lie at every scale."""
+        rng = np.random.default_rng(0)
+        if self.mesh is not None:
+            cells = self.mesh.geometry[rng.integers(len(self.mesh.cells), size=count)]
+            return cells.points(uniform_in_simplex(rng.random((count, 1, self.dim))))[:, 0]
+        exponents = rng.uniform(-12, 12, (count, self.dim))
+        exponents[::2] = exponents[::2, :1]
+        far, (lower, upper) = 10**exponents * rng.normal(size=exponents.shape), self.ends.T
+        with np.errstate(invalid="ignore"):
+            options = (
+                lower + (upper - lower) * rng.random(far.shape),
+                lower + abs(far),
+                upper - abs(far),
+            )
+            return np.select(
+                [np.isfinite(upper - lower), lower > -np.inf, upper < np.inf], options, far
+            )
+
+
+def uniform_in_simplex(uniforms: Floats) -> Floats:
+    """Reference points, from as many uniform numbers as they have coordinates."""
+    return np.diff(np.sort(uniforms), prepend=0.0)

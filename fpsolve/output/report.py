@@ -1,0 +1,63 @@
+"""report.html: one file that needs nothing else."""
+
+import base64
+import io
+from html import escape
+
+from matplotlib.figure import Figure
+
+from fpsolve.output.plots import figures
+from fpsolve.output.results import Results
+from fpsolve.output.summary import table, verdict
+
+STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em; }
+img { max-width: 100%; }
+pre { background: #f4f4f4; padding: 1em; white-space: pre-wrap; overflow-wrap: anywhere; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
+td, th { border-bottom: 1px solid #ddd; padding: 0.2em 0.9em; text-align: right; }
+.ok { color: #17702c; } .bad { color: #b3261e; }
+"""
+
+
+def report(results: Results, title: str, description: str, case: str) -> str:
+    header, *rows = table(results)
+    status = results.status.replace("_", " ")
+    parts = [
+        '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">',
+        _tag("title", title),
+        f"<style>{STYLE}</style>",
+        f'<h1>{escape(title)}: <span class="{"ok" if status == "ok" else "bad"}">{status}</span></h1>',
+        *(_tag("p", line) for line in verdict(results)),
+        _table(header, rows),
+    ]
+    for caption, figure in figures(results):
+        parts += [_tag("h2", caption), f'<img alt="{escape(caption)}" src="{_embedded(figure)}">']
+    if names := list(results.frames[0].density.observables):
+        labels = {row[0] for row in rows}
+        values = [
+            [frame.label, *(f"{value:.6g}" for value in frame.density.observables.values())]
+            for frame in results.frames
+            if frame.label in labels
+        ]
+        parts += [_tag("h2", "Observables"), _table(["", *names], values)]
+    parts += [_tag("h2", "The problem"), _tag("pre", description)]
+    return "\n".join([*parts, _tag("h2", "The case as run"), _tag("pre", case), "</html>\n"])
+
+
+def _tag(name: str, text: str) -> str:
+    return f"<{name}>{escape(text)}</{name}>"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [
+        [_tag("th", cell) for cell in header],
+        *([_tag("td", cell) for cell in row] for row in rows),
+    ]
+    return "<table>\n" + "".join(f"<tr>{''.join(line)}</tr>\n" for line in lines) + "</table>"
+
+
+def _embedded(figure: Figure) -> str:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=100)
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -1,0 +1,70 @@
+"""All that a run found, ready to be written."""
+
+from dataclasses import dataclass, field
+
+from fpsolve.arrays import Floats
+from fpsolve.tasks.density import Density
+from fpsolve.tasks.ensemble import Run, Snapshot
+from fpsolve.tasks.pictures import Picture
+from fpsolve.tasks.validate import Histogram, Validator
+from fpsolve.validation.chi_square import Validation
+
+SAMPLE = 5000  # particles for ParaView
+
+
+@dataclass(frozen=True, eq=False)
+class Particles:
+    """What is kept of a snapshot, whose size does not grow with the count."""
+
+    run: Run
+    mean: Floats
+    covariance: Floats
+    observables: dict[str, float]
+    sample: Floats
+    histogram: Histogram
+    picture: Picture | None
+
+
+@dataclass(eq=False)
+class Frame:
+    density: Density
+    picture: Picture | None = None  # for the few frames that the report shows
+    particles: Particles | None = None
+
+    def keep(self, snapshot: Snapshot, validator: Validator) -> None:
+        self.particles = Particles(
+            snapshot.run,
+            snapshot.mean,
+            snapshot.covariance,
+            snapshot.observables,
+            snapshot.first(SAMPLE),
+            validator.histogram(self.density, snapshot),
+            self.picture and self.picture.beside(snapshot),
+        )
+
+    @property
+    def label(self) -> str:
+        return "steady" if self.density.time is None else f"t = {self.density.time:g}"
+
+
+@dataclass(eq=False)
+class Results:
+    transient: list[Frame] = field(default_factory=list)
+    steady: Frame | None = None
+    shortfalls: list[str] = field(default_factory=list)  # a message for each missed tolerance
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def frames(self) -> list[Frame]:
+        return [*self.transient, *filter(None, [self.steady])]
+
+    @property
+    def validation(self) -> Validation | None:
+        tests = [frame.particles.histogram.test for frame in self.frames if frame.particles]
+        return Validation(tests) if tests else None
+
+    @property
+    def status(self) -> str:
+        if self.shortfalls:
+            return "tolerance_not_met"
+        return "validation_failed" if self.validation and not self.validation.passed else "ok"

@@ -1,0 +1,144 @@
+"""summary.json, and the table and verdict that people read."""
+
+import json
+import math
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.output.results import Frame, Results
+from fpsolve.tasks.density import Density, SteadyState
+
+FORMAT = 1
+MOST_ROWS = 12
+
+type Record = dict[str, Any]
+
+
+def summarise(results: Results, probes: Floats) -> Record:
+    """Collective."""
+    setting = results.frames[0].density.setting
+    summary: Record = {
+        "format": FORMAT,
+        "version": version("fpsolve"),
+        "status": results.status,
+        "messages": verdict(results),
+        "variables": setting.equation.variables,
+        "ranks": setting.comm.size,
+        "seconds": results.seconds,
+    }
+    particles: Record = {}
+    if results.transient:
+        summary["transient"] = [_density(frame.density, probes) for frame in results.transient]
+    if results.steady:
+        summary["steady"] = _density(results.steady.density, probes)
+    for frame in results.frames:
+        if frame.particles is None:
+            continue
+        run, kept = frame.particles.run, frame.particles
+        particles = {
+            "count": run.count,
+            "seed": run.seed,
+            "scheme": run.scheme,
+            "step": run.step,
+        } | particles
+        record = {
+            "mass": 1.0,
+            "mean": kept.mean,
+            "covariance": kept.covariance,
+            "observables": kept.observables,
+        }
+        if frame.density.time is None:
+            particles["steady"] = record | {
+                "step": run.step,
+                "start": run.start,
+                "duration": run.duration,
+            }
+        else:
+            particles.setdefault("transient", []).append({"time": frame.density.time} | record)
+    if validation := results.validation:
+        tests = [asdict(test) for test in validation.tests]
+        summary["particles"] = particles
+        summary["validation"] = {
+            "passed": validation.passed,
+            "threshold": validation.threshold,
+            "tests": tests,
+        }
+    return summary
+
+
+def as_json(summary: Record) -> str:
+    return json.dumps(_plain(summary), indent=1, allow_nan=False) + "\n"
+
+
+def table(results: Results) -> list[list[str]]:
+    """A header and some of the frames."""
+    frames, validated = results.frames, results.validation is not None
+    header = ["", "mean", "to Gibbs", "error", "unknowns", *["p-value"] * validated]
+    shown = np.unique(np.linspace(0, len(frames) - 1, MOST_ROWS).round().astype(int))
+    return [header, *(_row(frames[index]) for index in shown)]
+
+
+def verdict(results: Results) -> list[str]:
+    """Sentences on the tolerance, the steady state and the particles."""
+    worst = max(frame.density.error_estimate or 0.0 for frame in results.frames)
+    lines = [*results.shortfalls] or [f"The tolerance is met: the estimated error is {worst:.1e}."]
+    if results.steady and isinstance(steady := results.steady.density, SteadyState):
+        how = {
+            "solved": "The solved steady state",
+            "gibbs": "Barriers make the steady solve ill-conditioned; the projected Gibbs density",
+        }[steady.method]
+        distance = f"{steady.gibbs_distance:.1e} from exp(-E/D)/Z"
+        lines.append(f"{how} is {distance}, and log Z is {steady.log_z:.8g}.")
+    if validation := results.validation:
+        lowest = min(test.p_value for test in validation.tests)
+        outcome = "agree with" if validation.passed else "DISAGREE with"
+        lines.append(
+            f"The particles {outcome} the density: the lowest p-value is {lowest:.2g}, "
+            f"and the threshold {validation.threshold:.2g}."
+        )
+    if results.steady and (kept := results.steady.particles) and kept.run.start == "steady":
+        lines.append(
+            "The steady state's particles could not relax to it from the initial law. They began in "
+            f"it, and were tested for staying there until t = {kept.run.duration:.3g}."
+        )
+    return lines
+
+
+def _row(frame: Frame) -> list[str]:
+    density = frame.density
+    # Digits far below the spread are noise.
+    mean = np.where(
+        np.abs(density.mean) ** 2 < 1e-12 * np.diag(density.covariance), 0, density.mean
+    )
+    return [
+        frame.label,
+        " ".join(f"{x:.5g}" for x in mean),
+        "none" if density.gibbs_distance is None else f"{density.gibbs_distance:.3g}",
+        f"{density.error_estimate:.1e}",
+        f"{density.unknowns:,}",
+        *([f"{frame.particles.histogram.test.p_value:.2g}"] if frame.particles else []),
+    ]
+
+
+def _density(density: Density, probes: Floats) -> Record:
+    names = "mass mean covariance observables negative_mass gibbs_distance error_estimate unknowns degree"
+    record = {name: getattr(density, name) for name in names.split()}
+    record |= {"probes": density(probes) if len(probes) else [], "flux": {}}
+    if isinstance(density, SteadyState):
+        return record | {
+            name: getattr(density, name) for name in ("method", "log_z", "mean_velocity")
+        }
+    return {"time": density.time} | record | {"absorbed": {}, "killed": 0.0, "reinjected": 0.0}
+
+
+def _plain(value: Any) -> Any:
+    """Strict JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

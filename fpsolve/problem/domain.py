@@ -1,0 +1,48 @@
+"""The region in which the density lives. Its walls let nothing through."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.errors import InputError
+from fpsolve.problem.values import Number, Parameters, is_list, number
+
+
+@dataclass(frozen=True)
+class Box:
+    """A product of intervals: `Box([(-2, 2), (0, "2*pi")])`. An end may be infinite."""
+
+    bounds: Sequence[Sequence[Number]]
+
+    def ends(self, parameters: Parameters) -> Floats:
+        """The lower and upper end of each axis: (d, 2)."""
+        if not is_list(self.bounds) or not all(is_list(p) and len(p) == 2 for p in self.bounds):
+            raise InputError("domain.box: expected [lower, upper] for each axis, as in [[-1, 1]].")
+        ends = np.array([[_end(end, parameters) for end in pair] for pair in self.bounds])
+        if not 1 <= len(ends) <= 3:
+            raise InputError(f"domain.box: expected 1, 2 or 3 axes, not {len(ends)}.")
+        for axis, (lower, upper) in enumerate(ends.tolist(), start=1):
+            if not upper - lower > 1e-9 * min(abs(lower), abs(upper)):
+                raise InputError(
+                    f"domain.box: axis {axis} runs from {lower!r} to {upper!r}. Put the lower end "
+                    "first, and keep the width above 1e-9 of the distance from the origin."
+                )
+        return ends
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """The cells of a file in any format that meshio reads."""
+
+    path: str | PathLike[str]
+
+
+type Domain = Box | Mesh
+
+
+def _end(value: Number, parameters: Parameters) -> float:
+    infinite = isinstance(value, float | str) and str(value).strip() in ("inf", "+inf", "-inf")
+    return float(value) if infinite else number(value, "domain.box", parameters)

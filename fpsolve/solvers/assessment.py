@@ -1,0 +1,98 @@
+"""A density's observables and its whole error, from a comparison with a second opinion."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.parallel import total
+from fpsolve.problem.formula import Formula
+from fpsolve.solvers.indicators import measure
+from fpsolve.solvers.transient import Frame
+from fpsolve.spaces.loads import formula_loads
+from fpsolve.spaces.space import Space
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A density and what is known of it. `error` is None after a bare solve."""
+
+    space: Space
+    frame: Frame
+    observables: dict[str, float]
+    error: float | None = None
+    cause: str = ""  # the largest part of the error
+    cell_errors: Floats = field(default_factory=lambda: np.empty(0))  # L1, on this rank's cells
+
+
+class Observable:
+    """A formula's integral against a density, as weights on a space's quadrature points."""
+
+    def __init__(self, space: Space, formula: Formula, tolerance: float) -> None:
+        loads = formula_loads(space, formula, tolerance)
+        self._comm, self._errors = space.comm, loads.errors
+        self._signed = loads.signed @ space.element.projector.T
+        self._absolute = loads.absolute @ space.element.projector.T
+
+    def __call__(self, values: Floats) -> float:
+        return float(total(self._comm, np.vdot(self._signed, values)))
+
+    def error(self, values: Floats, differences: Floats) -> tuple[float, Floats]:
+        """The error relative to the integral of |f| q, and the cells' shares of it."""
+        shares = np.vecdot(np.abs(self._signed), np.abs(differences))
+        cubature = self._errors * np.abs(values).max(1)
+        sums = [np.vdot(self._absolute, values), shares.sum(), cubature.sum()]
+        size, spread, rest = total(self._comm, sums)
+        error = (abs(self(differences)) + rest) / abs(size) if size else 0.0
+        return float(error), (shares + cubature) * (error / (spread + rest) if error else 0.0)
+
+
+class Assessor:
+    """Judges functions that are given at the quadrature points of `space`."""
+
+    def __init__(self, space: Space, observables: Mapping[str, Formula], tolerance: float) -> None:
+        self.space = space
+        self._observables = {
+            name: Observable(space, formula, tolerance / 100)
+            for name, formula in observables.items()
+        }
+
+    def values(self, space: Space, frame: Frame) -> Floats:
+        return space.values(
+            frame.vector, None if space is self.space else self.space.element.points
+        )
+
+    def observe(self, values: Floats) -> dict[str, float]:
+        return {name: observable(values) for name, observable in self._observables.items()}
+
+    def assess(
+        self, space: Space, frame: Frame, other: Floats, factor: float, parts: dict[str, float]
+    ) -> tuple[Estimate, Floats]:
+        """The error in space is `factor` times the distance from `other`; `parts` are added to it.
+
+        Also returns the cells' shares of what refinement could remove.
+        """
+        values = self.values(space, frame)
+        errors = measure(self.space, values, other).times(factor)
+        worst, cause, shares = errors.total, "the mesh", errors.shares
+        for name, observable in self._observables.items():
+            error, own = observable.error(values, factor * (values - other))
+            shares = np.maximum(shares, own)
+            if error > worst:
+                worst, cause = error, f"the observable {name}"
+        negative = np.vecdot(np.maximum(-values, 0), self.space.weights)
+        parts = parts | {
+            cause: worst,
+            "the negative part": float(total(space.comm, negative.sum())),
+        }
+        error = sum(parts.values())
+        estimate = Estimate(
+            space,
+            frame,
+            self.observe(values),
+            error if np.isfinite(error) else np.inf,
+            max(parts, key=lambda name: parts[name]),
+            errors.l1,
+        )
+        return estimate, shares + negative

@@ -1,0 +1,84 @@
+"""The degree and the mesh to begin with."""
+
+import math
+
+import numpy as np
+
+from fpsolve.arrays import Ints
+from fpsolve.meshing.cells import edges
+from fpsolve.meshing.cut import Cut
+from fpsolve.meshing.guide import Guide
+from fpsolve.meshing.refinement import refine
+from fpsolve.meshing.triangulation import Triangulation
+from fpsolve.spaces.size import unknowns
+
+CHEAP_UNKNOWNS = {1: 20_000, 2: 60_000, 3: 40_000}  # a second or two
+FIRST_GRID = {1: 64, 2: 200, 3: 150}  # the most boxes
+MOST_GUIDE_POINTS = 6000
+
+
+def preferred_degree(dim: int, tolerance: float) -> int:
+    """For a smooth density, the degree that is quickest rises with the digits that are wanted."""
+    digits = -math.log10(tolerance)
+    return int(
+        np.clip(round({1: 4 + digits, 2: 3 + digits, 3: 3.6 + 0.8 * digits}[dim]), 4, 12 - dim)
+    )
+
+
+def affordable_degree(dim: int, tolerance: float, cells: float) -> int:
+    degrees = range(3, preferred_degree(dim, tolerance) + 1)
+    return max([2, *(p for p in degrees if unknowns(dim, cells, p) <= CHEAP_UNKNOWNS[dim])])
+
+
+def path_tolerance(tolerance: float) -> float:
+    """For the density between output times: its error reaches those at about the second power."""
+    return max(tolerance, 0.3 * math.sqrt(tolerance))
+
+
+def longest_edge(dim: int, degree: int, tolerance: float) -> float:
+    """In standard deviations, for a Gaussian to be approximated to about the tolerance."""
+    order = degree + 1
+    width = 4 * (tolerance * math.sqrt(math.factorial(order)) / 2) ** (1 / order)
+    return width * {1: 1.0, 2: 2.0, 3: 2.8}[dim]
+
+
+def grid_counts(cut: Cut, guide: Guide, degree: int, tolerance: float) -> list[int]:
+    """A grid of round cells that some halvings would bring to the size that is wanted."""
+    dim = len(cut.ends)
+    fineness = np.sqrt(np.diag(cut.axes @ guide.metric @ cut.axes.T))
+    counts = cut.widths * fineness * math.sqrt(dim) / longest_edge(dim, degree, tolerance)
+    counts = np.nan_to_num(counts, nan=1, posinf=1)
+    while np.maximum(counts, 2).prod() > FIRST_GRID[dim]:
+        counts /= 2
+    return np.maximum(counts.round(), 2).astype(int).tolist()
+
+
+def refine_around(
+    mesh: Triangulation, guide: Guide, degree: int, tolerance: float, most_cells: float
+) -> Triangulation:
+    """Refine until the cells that hold the guide's points are small enough for their detail."""
+    chosen = _some(np.flatnonzero(guide.reported)), _some(np.flatnonzero(~guide.reported))
+    limits = [longest_edge(mesh.dim, degree, t) for t in (tolerance, path_tolerance(tolerance))]
+    points, rows = guide.points[np.concatenate(chosen)], np.concatenate(chosen)
+    limit = np.repeat(limits, [len(part) for part in chosen])
+    for _ in range(40):
+        cells = mesh.locator(points)[0]
+        ends = mesh.geometry.vertices[cells][:, edges(mesh.dim)]
+        sides = ends[:, :, 1] - ends[:, :, 0]
+        longest = np.sqrt(np.abs(np.vecdot(sides @ guide.precisions[rows], sides)).max(1))
+        excess = np.where(cells >= 0, np.nan_to_num(longest / limit, nan=0), 0)
+        wanted = np.clip(mesh.dim * np.log2(np.maximum(excess, 1e-3)), 0, mesh.dim).round()
+        levels = np.zeros(len(mesh.cells), np.int64)
+        np.maximum.at(levels, cells, wanted.astype(np.int64))
+        if (
+            not levels.any()
+            or len((finer := refine(mesh, levels, guide.metric)).cells) > most_cells
+        ):
+            break
+        mesh = finer
+    return mesh
+
+
+def _some(rows: Ints) -> Ints:
+    count = min(len(rows), MOST_GUIDE_POINTS // 2)
+    return np.random.default_rng(0).choice(rows, count, replace=False)

@@ -1,0 +1,82 @@
+"""A solver that eliminates each cell's inner nodes first (static condensation)."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from petsc4py import PETSc
+
+from fpsolve.arrays import Floats, Ints
+from fpsolve.parallel import Comm, together
+from fpsolve.spaces.linear import LinearSolver, Method
+from fpsolve.spaces.numbering import Numbering
+
+
+class CondensedSolver:
+    """Solves A u = load, for A given as batches of cell matrices with their cells' numbers.
+
+    With inner nodes i and shared nodes s, PETSc sees only A_ss - A_si A_ii^-1 A_is.
+    """
+
+    def __init__(
+        self,
+        numbering: Numbering,
+        shared: int,
+        matrices: Iterable[tuple[Ints, Floats]],
+        comm: Comm,
+        method: Method,
+    ) -> None:
+        self._numbering = numbering
+        self._outer, self._inner = numbering.cells[:, :shared], numbering.cells[:, shared:].copy()
+        on_facets = np.ones(numbering.owned, bool)
+        on_facets[self._inner] = False
+        self._skeleton = np.flatnonzero(on_facets)
+        first = comm.scan(len(self._skeleton)) - len(self._skeleton)
+        rows = numbering.gather(first + on_facets.cumsum() - 1.0)[:, :shared].astype(PETSc.IntType)
+        matrix = self._allocate(rows, first, comm)
+
+        count, inner = self._inner.shape
+        self._forward = np.empty((count, shared + inner, inner))  # A_si A_ii^-1 above A_ii^-1
+        self._backward = np.empty((count, inner, shared))  # A_ii^-1 A_is
+        with together(comm):
+            for cells, a in matrices:
+                inverse = np.linalg.inv(a[:, shared:, shared:])
+                lower = a[:, :shared, shared:] @ inverse
+                self._forward[cells, :shared], self._forward[cells, shared:] = lower, inverse
+                self._backward[cells] = inverse @ a[:, shared:, :shared]
+                complement = a[:, :shared, :shared] - lower @ a[:, shared:, :shared]
+                values = complement.reshape(len(cells), -1)
+                matrix.setValuesRCV(rows[cells], rows[cells], values, addv=True)
+        matrix.assemble()
+        self._solve = LinearSolver(matrix, method)
+
+    def __call__(self, load: Floats) -> Floats:
+        shared = self._outer.shape[1]
+        eliminated = np.matvec(self._forward, load[self._inner])
+        reduced = load - self._numbering.scatter(eliminated[:, :shared])
+        result = np.zeros_like(load)
+        result[self._skeleton] = self._solve(reduced[self._skeleton])
+        around = self._numbering.with_ghosts(result)[self._outer]
+        result[self._inner] = eliminated[:, shared:] - np.matvec(self._backward, around)
+        return result
+
+    def close(self) -> None:
+        self._solve.close()
+
+    def _allocate(self, rows: Ints, first: int, comm: Comm) -> PETSc.Mat:
+        """A matrix with room for each cell's entries, counted as if no two cells had one in common."""
+        size, shared = len(self._skeleton), rows.shape[1]
+        here = (rows >= first) & (rows < first + size)
+        own = here.sum(1, keepdims=True)
+        # For a row of another rank, all that is known is that this rank's columns are not its own.
+        diagonal, off_diagonal = (
+            np.where(here, own, shared - own),
+            np.where(here, shared - own, shared),
+        )
+        widths = size, comm.allreduce(size) - size
+        room = [
+            np.minimum(self._numbering.scatter(1.0 * counts)[self._skeleton], width).astype(
+                rows.dtype
+            )
+            for counts, width in zip((diagonal, off_diagonal), widths, strict=True)
+        ]
+        return PETSc.Mat().createAIJ(((size, None),) * 2, nnz=room if size else (0, 0), comm=comm)

@@ -1,0 +1,67 @@
+"""Integrals of points and formulas against a space's basis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.errors import InputError
+from fpsolve.meshing.cells import quadrature
+from fpsolve.meshing.cubature import integrate
+from fpsolve.meshing.patches import batches
+from fpsolve.meshing.rules import rules
+from fpsolve.parallel import together, total
+from fpsolve.problem.formula import Formula
+from fpsolve.problem.initial import NO_MASS, require_density
+from fpsolve.problem.problem import Start
+from fpsolve.spaces.space import Space
+
+HIGHEST_RULE = {1: 60, 2: 30, 3: 15}  # beyond these, rules have several times as many points
+
+
+@dataclass(frozen=True, eq=False)
+class CellLoads:
+    signed: Floats  # (cells, nodes)
+    absolute: Floats  # the same for the function's absolute value
+    errors: Floats  # of its integral over each cell
+
+
+def start_load(space: Space, start: Start, tolerance: float) -> tuple[Floats, Floats]:
+    """The load of the initial law, with mass 1, and the error of that mass in each cell."""
+    by_cell, errors = np.zeros(space.numbering.cells.shape), np.zeros(len(space.partition.cells))
+    if isinstance(start, Formula):
+        loads = formula_loads(space, start, tolerance, density=True)
+        by_cell, errors = loads.signed, loads.errors
+    elif len((found := space.partition.locate(start[None]))[0]):
+        by_cell[found[1]] = space.element.values_at(found[2])
+    mass = float(total(space.comm, by_cell.sum()))
+    if not 1e-280 < mass < np.inf:
+        raise InputError(NO_MASS)
+    return space.numbering.scatter(by_cell / mass), errors / mass
+
+
+def formula_loads(
+    space: Space, formula: Formula, tolerance: float, density: bool = False
+) -> CellLoads:
+    """With cells subdivided where the formula has a peak or a step."""
+    element, cells = space.element, space.partition.cells
+    degree = min(max(2 * element.degree + 2, 8), HIGHEST_RULE[cells.dim])
+    found = integrate(formula, cells, degree, tolerance, space.comm)
+    loads = np.zeros((len(cells), 2, element.size))
+    shared_table = element.values_at(quadrature(cells.dim, degree)[0])
+    with together(space.comm):
+        for rule in rules(found.patches, degree, formula.seams):
+            values = require_density(formula, rule.points) if density else formula(rule.points)
+            weighted = np.stack([values, np.abs(values)], axis=1) * rule.weights[:, None]
+            owners = found.patches.owners[rule.patches]
+            if rule.reference.ndim == 2:
+                loads[owners] = np.tensordot(weighted, shared_table, 1)
+                continue
+            for batch in batches(len(owners), values.shape[1] * element.size, 1_000_000):
+                reference = rule.reference[batch]
+                table = element.values_at(reference.reshape(-1, cells.dim))
+                np.add.at(
+                    loads, owners[batch], weighted[batch] @ table.reshape(*reference.shape[:2], -1)
+                )
+    errors = np.bincount(found.patches.owners, found.errors, len(cells))
+    return CellLoads(loads[:, 0], loads[:, 1], errors)

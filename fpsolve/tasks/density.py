@@ -1,0 +1,126 @@
+"""Densities as users get them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fpsolve.arrays import Floats
+from fpsolve.errors import InputError, shorten
+from fpsolve.meshing.gibbs import Gibbs
+from fpsolve.parallel import total
+from fpsolve.solvers.assessment import Estimate
+from fpsolve.solvers.equilibrium import SteadyEstimate
+from fpsolve.tasks.setting import Setting
+
+if TYPE_CHECKING:
+    import dolfinx
+    from matplotlib.axes import Axes
+
+
+class Density:
+    """A density at one time. Calling it, `function` and `plot` are collective; the numbers are not.
+
+    Integrals are of the signed finite-element function. Point values have its negative part, whose
+    size is `negative_mass`, cut off.
+    """
+
+    def __init__(
+        self,
+        setting: Setting,
+        estimate: Estimate,
+        time: float | None,
+        gibbs: Callable[[], Gibbs | None],
+    ) -> None:
+        self.setting, self.estimate, self.space, self.time = setting, estimate, estimate.space, time
+        self.observables, self.error_estimate = estimate.observables, estimate.error
+        self.unknowns, self.degree, self.gibbs = self.space.size, self.space.degree, gibbs
+        values = self.space.values(self.vector)
+        self.mass, self.mean, self.covariance = self.space.moments(values)
+        self.negative_mass = self.space.integral(np.maximum(-values, 0))
+        if setting.comm.size > 1:  # reading it on one rank alone must not hang
+            _ = self.gibbs_distance
+
+    @property
+    def vector(self) -> Floats:
+        return self.estimate.frame.vector
+
+    @cached_property
+    def gibbs_distance(self) -> float | None:
+        """The L1 distance from exp(-E/D) / Z, or None if there is no such state."""
+        if (gibbs := self.gibbs()) is None:
+            return None
+        values = gibbs(self.space.points)
+        elsewhere = abs(1 - self.space.integral(values))
+        return min(
+            2.0, self.space.integral(np.abs(self.space.values(self.vector) - values)) + elsewhere
+        )
+
+    def __call__(self, points: ArrayLike) -> Floats:
+        """Values at an (n, d) array of points: never negative, and zero outside the domain."""
+        dim = self.space.partition.dim
+        array = np.asarray(points, dtype=float)
+        if array.ndim < 2 and (dim == 1 or array.size in (0, dim)):
+            array = array.reshape(-1, dim)
+        if array.ndim != 2 or array.shape[1] != dim or np.isnan(array).any():
+            raise InputError(f"points: expected numbers in shape (n, {dim}), not {array.shape}.")
+        return np.maximum(self.space.evaluate(self.vector, array), 0)
+
+    @property
+    def function(self) -> "dolfinx.fem.Function":
+        return self.space.function(self.vector)
+
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
+        """The density, or in 3D its marginal on the first two variables."""
+        from fpsolve.tasks.pictures import draw_density  # matplotlib is slow to import
+
+        return draw_density(self, axes)
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__} time={self.time} mean={self.mean} error={self.error_estimate}>"
+        )
+
+
+class SteadyState(Density):
+    """`method` is "solved", or "gibbs" where barriers make the solve ill-conditioned."""
+
+    def __init__(self, setting: Setting, estimate: SteadyEstimate) -> None:
+        super().__init__(setting, estimate, None, lambda: estimate.gibbs)
+        self.method, self.log_z = estimate.method, estimate.gibbs.log_z
+        self.relaxation_rate = estimate.rate
+        current = self.space.current(self.vector, self.space.element.points)
+        self.mean_velocity = total(setting.comm, np.tensordot(self.space.weights, current, 2))
+
+
+class Series[T](Sequence[T]):
+    """Something at each of the output times."""
+
+    def __init__(self, times: Floats, items: Sequence[T]) -> None:
+        self.times, self._items = times, items
+
+    def at(self, time: float) -> T:
+        index = int(np.abs(self.times - time).argmin())
+        if not abs(self.times[index] - time) <= 1e-9 * abs(time):
+            known = shorten(", ".join(f"{t:g}" for t in self.times), 200)
+            raise InputError(f"time: {time:g} is not an output time. They are {known}.")
+        return self._items[index]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._items[index]
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+
+class Solution(Series[Density]):
+    @property
+    def error_estimate(self) -> float | None:
+        """The largest over the times."""
+        errors = [density.error_estimate for density in self if density.error_estimate is not None]
+        return max(errors, default=None)

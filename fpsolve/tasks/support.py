@@ -1,0 +1,61 @@
+"""Where exp(-E/D) has its mass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from mpi4py import MPI
+
+from fpsolve.meshing.cut import Cut, enclose
+from fpsolve.meshing.gibbs import Gibbs, normalise
+from fpsolve.meshing.guide import Guide
+from fpsolve.meshing.region import Region
+from fpsolve.meshing.triangulation import Triangulation
+from fpsolve.particles import pilot
+from fpsolve.problem.problem import Equation
+from fpsolve.solvers.first_mesh import grid_counts, refine_around
+
+# The mesh for integrals is the one that this degree would want at this tolerance.
+DEGREE, ACCURACY, MOST_CELLS = 8, 1e-2, 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    equation: Equation
+    guide: Guide
+    domain: Triangulation | Cut
+    outside: float = 0.0  # the mass beyond the cut
+
+    @classmethod
+    def find(
+        cls,
+        equation: Equation,
+        region: Region,
+        tolerance: float,
+        may_turn: bool,
+        check: Callable[[Equation, Region], None] | None = None,
+    ) -> "Support | None":
+        """None if the integral is not finite. `check` sees the first cut of an infinite box."""
+        guide = pilot.settle(equation, region, tolerance)
+        if guide is None:
+            return None
+        if region.bounded:
+            return cls(equation, guide, region.mesh or Cut.whole(region.ends))
+        cut = Cut.around(guide, region.ends, tolerance, may_turn)
+        if check is not None:
+            check(equation, cut.region())
+        core = cls(equation, guide, cut)
+        # Far less than the tolerance, since moments weigh the tails.
+        found = enclose(core.gibbs(1e-2), cut, tolerance / 1000)
+        return found and replace(core, domain=found[0], outside=found[1])
+
+    @cached_property
+    def mesh(self) -> Triangulation:
+        mesh = self.domain
+        if isinstance(mesh, Cut):
+            mesh = mesh.mesh(grid_counts(mesh, self.guide, DEGREE, ACCURACY))
+        return refine_around(mesh, self.guide, DEGREE, ACCURACY, MOST_CELLS)
+
+    def gibbs(self, tolerance: float) -> Gibbs:
+        """Every rank finds the same one by itself."""
+        return normalise(self.equation, self.mesh.geometry, tolerance, MPI.COMM_SELF)[0]

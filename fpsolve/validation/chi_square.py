@@ -1,0 +1,65 @@
+"""Pearson's test of one histogram against one density."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from fpsolve.arrays import Floats, Ints
+from fpsolve.meshing.bisection import bisect
+
+LEAST_EXPECTED = 20  # particles in a bin, for the chi-square law to hold far into its tail
+MOST_BINS = 128  # more would drown a smooth discrepancy in their noise
+FALSE_ALARMS = 1e-3  # for all the tests of a run together
+
+
+@dataclass(frozen=True)
+class Test:
+    time: float | None  # None for the steady state
+    bins: int
+    p_value: float
+    sampling_p_value: float  # with no allowance for the density's error; uniform if all is right
+    total_variation: float
+
+
+def compare(
+    time: float | None, centres: Floats, chances: Floats, errors: Floats, counts: Ints, count: int
+) -> Test:
+    """Each subcell has a centre, the density's integral, the error of that, and its particles."""
+    labels = _bins(centres, np.maximum(chances, 0), count)
+    chances, errors, counts = (np.bincount(labels, each) for each in (chances, errors, counts))
+    expected = count * np.maximum(chances, LEAST_EXPECTED / 2 / count)
+    statistic, freedom = ((counts - expected) ** 2 / expected).sum(), max(len(counts) - 1, 1)
+    # A density that is wrong by `errors` makes the law noncentral, by at most this.
+    noncentrality = min(((count * errors) ** 2 / expected).sum(), 1e9)
+    sampling = special.chdtrc(freedom, statistic)
+    allowed = max(sampling, 1 - special.chndtr(statistic, freedom, noncentrality))
+    variation = np.abs(counts / count - chances).sum() / 2
+    return Test(time, len(counts), float(allowed), float(sampling), float(variation))
+
+
+def _bins(centres: Floats, chances: Floats, count: int) -> Ints:
+    """Compact groups of subcells with about equal chances, made without looking at the particles."""
+    parts = int(np.clip(count // (2 * LEAST_EXPECTED), 2, MOST_BINS))
+    labels = bisect(centres, chances, parts)
+    # Labels that are close in number are close in space, so a thin bin joins the next.
+    merged, current, filled = np.zeros(parts, np.int64), 0, 0.0
+    for label, chance in enumerate(np.bincount(labels, chances, parts)):
+        merged[label], filled = current, filled + chance
+        if filled * count >= LEAST_EXPECTED:
+            current, filled = current + 1, 0.0
+    return np.minimum(merged, max(current - 1, 0))[labels]
+
+
+@dataclass(frozen=True)
+class Validation:
+    tests: list[Test]
+
+    @property
+    def threshold(self) -> float:
+        """Bonferroni's bound holds for frames that share their particles too."""
+        return FALSE_ALARMS / len(self.tests)
+
+    @property
+    def passed(self) -> bool:
+        return all(test.p_value >= self.threshold for test in self.tests)
