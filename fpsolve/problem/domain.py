@@ -25,7 +25,7 @@ class Box:
         if not 1 <= len(ends) <= 3:
             raise InputError(f"domain.box: expected 1, 2 or 3 axes, not {len(ends)}.")
         for axis, (lower, upper) in enumerate(ends.tolist(), start=1):
-            if not upper - lower > 1e-9 * min(abs(lower), abs(upper)):
+            if not lower < upper or upper - lower < 1e-9 * min(abs(lower), abs(upper)):
                 raise InputError(
                     f"domain.box: axis {axis} runs from {lower!r} to {upper!r}. Put the lower end "
                     "first, and keep the width above 1e-9 of the distance from the origin."
