@@ -29,7 +29,9 @@ def attempt(seed: int, dim: int | None, memory: str) -> dict[str, Any]:
         "seconds": round(time.process_time() - began, 2),
         "tolerance": float(f"{known.tolerance:.3g}"),
         "true": round(max(map(known.true_error, densities)) / known.tolerance, 3),
-        "estimate": round(max(density.error_estimate for density in densities) / known.tolerance, 3),
+        "estimate": round(
+            max(density.error_estimate for density in densities) / known.tolerance, 3
+        ),
         "unknowns": max(density.unknowns for density in densities),
         "kinds": known.kinds + " (steady)" * (known.times is None),
     }
@@ -52,7 +54,9 @@ def table(runs: list[dict[str, Any]]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--seeds", default="1000:1200", help="start:stop or start:stop:step")
     parser.add_argument("--dim", type=int, help="only this dimension")
     parser.add_argument("--memory", default="10G")

@@ -16,7 +16,9 @@ from fpsolve.arrays import Floats
 from fpsolve.meshing.cells import CELL_TYPES
 from fpsolve.tasks.density import Density
 
-type Law = Callable[[Floats, float | None], Floats]  # (u, t) -> density; t = None is the steady state
+type Law = Callable[
+    [Floats, float | None], Floats
+]  # (u, t) -> density; t = None is the steady state
 
 
 @dataclass(frozen=True)
@@ -173,7 +175,9 @@ def draw(seed: int, dim: int | None = None, digits: tuple[float, float] = (2, 7)
     shift = length * rng.uniform(-100, 100, dim)
     to_u = (turn / length).tolist()
     names = [
-        " + ".join(f"{w!r}*({x} - {s!r})" for w, x, s in zip(row, "xyz", shift.tolist(), strict=False) if w)
+        " + ".join(
+            f"{w!r}*({x} - {s!r})" for w, x, s in zip(row, "xyz", shift.tolist(), strict=False) if w
+        )
         for row in to_u
     ]
     energy = " + ".join(axis.energy.format(u=u) for axis, u in zip(axes, names, strict=True))
@@ -186,13 +190,19 @@ def draw(seed: int, dim: int | None = None, digits: tuple[float, float] = (2, 7)
         box[free] = -np.inf, np.inf
     mean = shift + length * turn.T @ [axis.mean for axis in axes]
     factor = length * turn.T * [axis.std for axis in axes]
-    initial = fp.Point(np.clip(mean, *box.T)) if point or steady else fp.Gaussian(mean, covariance=factor @ factor.T)
+    initial = (
+        fp.Point(np.clip(mean, *box.T))
+        if point or steady
+        else fp.Gaussian(mean, covariance=factor @ factor.T)
+    )
     problem = fp.Problem(energy=energy, diffusion=diffusion, domain=fp.Box(box), initial=initial)
     unit = length**2 / diffusion
 
     def exact(points: Floats, time: float | None) -> Floats:
         u, t = (points - shift) @ turn.T / length, None if time is None else time / unit
-        return np.prod([axis.law(u[..., i], t) for i, axis in enumerate(axes)], axis=0) / length**dim
+        return (
+            np.prod([axis.law(u[..., i], t) for i, axis in enumerate(axes)], axis=0) / length**dim
+        )
 
     times = None if steady else (clock * unit).tolist()
     return KnownProblem(problem, times, tolerance, ", ".join(axis.kind for axis in axes), exact)

@@ -62,6 +62,11 @@ def determinant(matrices: Floats) -> Floats:
     )
 
 
+def transform(vectors: Floats, matrices: Floats) -> Floats:
+    """Row vectors (cells, k, d) times matrices (cells, k, d, d), or times one matrix a cell."""
+    return vectors @ matrices[:, 0] if matrices.shape[1] == 1 else np.vecmat(vectors, matrices)
+
+
 @dataclass(frozen=True, eq=False)
 class Cells:
     """Simplices of the first or second order.

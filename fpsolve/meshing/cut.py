@@ -16,6 +16,7 @@ from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
 
 OUTWARD = np.array([-1.0, 1.0])
+STRIP = 0.08  # of the width: the mass in it shows whether an open end is far enough out
 MOST_SHELLS = 25
 
 
@@ -26,26 +27,43 @@ class Cut:
     ends: Floats  # (d, 2)
     open: Bools  # (d, 2)
     axes: Floats
+    box: Floats  # the user's ends
 
     @classmethod
-    def whole(cls, ends: Floats) -> "Cut":
-        return cls(ends, np.zeros(ends.shape, bool), np.eye(len(ends)))
+    def whole(cls, box: Floats) -> "Cut":
+        return cls(box, np.zeros(box.shape, bool), np.eye(len(box)), box)
 
     @classmethod
-    def around(cls, guide: Guide, ends: Floats, tolerance: float, may_turn: bool) -> "Cut":
-        """Close the infinite ends where a Gaussian tail would be far below the tolerance."""
-        axes, open_ = np.eye(len(ends)), np.isinf(ends)
-        spread = covariance(guide.points)
-        if may_turn and open_.all() and min(squareness(spread), squareness(guide.metric)) < 0.5:
-            # Axes in which the detail is round, and the cloud lies along the first.
-            root = np.linalg.cholesky(guide.metric)
-            axes = np.linalg.eigh(root.T @ spread @ root)[1].T @ np.linalg.inv(root)
-        inverse = np.linalg.inv(axes)
-        variances = np.vecdot(inverse.T @ balanced_inverse(guide.precisions), inverse.T)
-        reach = (np.sqrt(2 * np.log(100 / tolerance)) - 0.5) * np.sqrt(variances)
-        centres = guide.points @ inverse
-        found = np.column_stack([(centres - reach).min(0), (centres + reach).max(0)])
-        return cls(np.where(open_, found, ends), open_, axes)
+    def around(
+        cls, guide: Guide, box: Floats, tolerance: float, may_turn: bool, shrink: bool = False
+    ) -> "Cut":
+        """Cut the infinite ends where a Gaussian tail would be far below the tolerance.
+
+        With `shrink`, cut finite ends too, if that leaves out much.
+        """
+        axes = np.eye(len(box))
+        found = _reach(guide, axes, tolerance)
+        open_ = np.isinf(box) | (
+            shrink & ((box - found) * OUTWARD > 0.2 * np.ptp(found, axis=1)[:, None])
+        )
+        straight = cls(np.where(open_, found, box), open_, axes, box)
+        free = np.ix_(
+            *[
+                np.flatnonzero(
+                    np.isinf(box).all(1) | (shrink & ((box - found) * OUTWARD > 0).all(1))
+                )
+            ]
+            * 2
+        )
+        spread, metric = covariance(guide.points)[free], guide.metric[free]
+        if not may_turn or len(metric) < 2 or min(squareness(spread), squareness(metric)) > 0.6:
+            return straight
+        # Axes in which the detail is round, and the cloud lies along the first.
+        root, axes, open_ = np.linalg.cholesky(metric), axes.copy(), open_.copy()
+        axes[free] = np.linalg.eigh(root.T @ spread @ root)[1].T @ np.linalg.inv(root)
+        open_[free[0]] = True
+        turned = cls(np.where(open_, _reach(guide, axes, tolerance), box), open_, axes, box)
+        return turned if turned._fits() else straight
 
     @property
     def widths(self) -> Floats:
@@ -60,19 +78,31 @@ class Cut:
 
     def including(self, points: Floats) -> "Cut":
         inside = np.vstack([self.ends.T, points @ np.linalg.inv(self.axes)])
-        return replace(
-            self,
-            ends=np.where(self.open, np.column_stack([inside.min(0), inside.max(0)]), self.ends),
-        )
+        return self._moved(np.column_stack([inside.min(0), inside.max(0)]))
 
-    def widened(self, sides: Bools) -> "Cut":
-        """With these ends moved out by the box's own width."""
-        return replace(self, ends=self.ends + sides * OUTWARD * self.widths[:, None])
+    def widened(self, sides: Bools, by: float = 1.0) -> "Cut":
+        """With these ends moved out by a multiple of the cut's own width."""
+        return self._moved(self.ends + by * sides * OUTWARD * self.widths[:, None])
+
+    def _moved(self, ends: Floats) -> "Cut":
+        """If that would leave the user's box, the cut stops at its walls, and is no longer turned."""
+        moved = replace(self, ends=np.where(self.open, ends, self.ends))
+        if moved._fits():
+            return moved
+        ends = np.clip(moved._extent(), self.box[:, :1], self.box[:, 1:])
+        return Cut(ends, ends != self.box, np.eye(len(ends)), self.box)
+
+    def _extent(self) -> Floats:
+        reaches = self.ends[:, :, None] * self.axes[:, None]
+        return np.column_stack([reaches.min(1).sum(0), reaches.max(1).sum(0)])
+
+    def _fits(self) -> bool:
+        return bool(((self.box - self._extent()) * OUTWARD >= 0).all())
 
     def nearness(self, points: Floats) -> Floats:
         """For each open end, a weight that rises smoothly from 0 to 1 across the strip along it."""
         position = (points @ np.linalg.inv(self.axes))[..., None]
-        depth = (self.ends - position) * OUTWARD / (0.15 * self.widths[:, None])
+        depth = (self.ends - position) * OUTWARD / (STRIP * self.widths[:, None])
         return np.clip(1 - depth[..., self.open], 0, 1) ** 3
 
     def shell(self) -> Cells:
@@ -80,6 +110,18 @@ class Cut:
         mesh = self.widened(self.open).mesh((1 + self.open.sum(1)).tolist())
         position = mesh.geometry.centres() @ np.linalg.inv(self.axes)
         return mesh.geometry[((position < self.ends[:, 0]) | (position > self.ends[:, 1])).any(1)]
+
+
+def tail_reach(tolerance: float) -> float:
+    """The standard deviations beyond which a Gaussian has far less mass than the tolerance."""
+    return float(np.sqrt(2 * np.log(100 / tolerance)))
+
+
+def _reach(guide: Guide, axes: Floats, tolerance: float) -> Floats:
+    inverse = np.linalg.inv(axes)
+    variances = np.vecdot(inverse.T @ balanced_inverse(guide.precisions), inverse.T)
+    centres, reach = guide.points @ inverse, (tail_reach(tolerance) - 0.8) * np.sqrt(variances)
+    return np.column_stack([(centres - reach).min(0), (centres + reach).max(0)])
 
 
 def enclose(gibbs: Gibbs, cut: Cut, tolerance: float) -> tuple[Cut, float] | None:

@@ -9,12 +9,13 @@ from fpsolve.meshing.triangulation import Triangulation, number_rows
 from fpsolve.problem.formula import Formula
 
 
-def refine(mesh: Triangulation, levels: Ints, metric: Floats) -> Triangulation:
+def refine(mesh: Triangulation, levels: Ints, metric: Floats) -> tuple[Triangulation, Ints]:
     """Halve each cell `levels` times across its longest edge, with lengths e^T metric e.
 
     A neighbour that is cut for conformity is cut across its own longest edge first, which keeps
-    the angles from closing.
+    the angles from closing. Returns the new mesh and each cell's ancestor in the old.
     """
+    ancestors = np.arange(len(mesh.cells))
     while (levels > 0).any():
         pairs, of_cell = _edges(mesh)
         sides = mesh.points[pairs[:, 1]] - mesh.points[pairs[:, 0]]
@@ -30,7 +31,8 @@ def refine(mesh: Triangulation, levels: Ints, metric: Floats) -> Triangulation:
         chosen = pairs[order[marked]]
         mesh, parents = _cut_edges(mesh, chosen, np.full(len(chosen), 0.5))
         levels = (levels - np.log2(np.bincount(parents)).astype(np.int64))[parents]
-    return mesh
+        ancestors = ancestors[parents]
+    return mesh, ancestors
 
 
 def fit(mesh: Triangulation, seams: list[Formula]) -> tuple[Triangulation, Ints]:

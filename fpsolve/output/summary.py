@@ -89,7 +89,7 @@ def verdict(results: Results) -> list[str]:
     if results.steady and isinstance(steady := results.steady.density, SteadyState):
         how = {
             "solved": "The solved steady state",
-            "gibbs": "Barriers make the steady solve ill-conditioned; the projected Gibbs density",
+            "gibbs": "The steady solve is ill-conditioned, as behind high barriers. The projected Gibbs density",
         }[steady.method]
         distance = f"{steady.gibbs_distance:.1e} from exp(-E/D)/Z"
         lines.append(f"{how} is {distance}, and log Z is {steady.log_z:.8g}.")

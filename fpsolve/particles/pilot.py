@@ -5,6 +5,7 @@ stiff it is. They are rough otherwise, and serve only to make a first mesh.
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -46,12 +47,24 @@ class _Cloud:
 
         slopes = np.vecmat(self.slopes, self.directions)
         noise = np.sqrt(2 * diffusion * spans * relaxed(2 * rates * spans))
-        moves = noise * self.rng.normal(size=rates.shape) - slopes * spans * relaxed(rates * spans)
-        points = self.points + np.matvec(self.directions, moves)
+        kicks, pull = (
+            noise * self.rng.normal(size=rates.shape),
+            slopes * spans * relaxed(rates * spans),
+        )
+        points, inside = self.points.copy(), np.zeros(len(rates), bool)
+        # A kick that would leave the domain is turned round, so that a wall does not hold the step back.
+        for signs in product((1, -1), repeat=self.region.dim):
+            left = np.flatnonzero(~inside)
+            if len(left):
+                points[left] = self.points[left] + np.matvec(
+                    self.directions[left], kicks[left] * signs - pull[left]
+                )
+                inside[left] = self.region.contains(points[left])
+        moves = np.vecmat(points - self.points, self.directions)
         energies = self.equation.energy(points)
         miss = energies - self.energies - np.vecdot(slopes + rates * moves / 2, moves)
         miss = np.abs(miss) - 1e-12 * np.abs(self.energies)
-        usable = np.isfinite(miss) & self.region.contains(points)
+        usable = np.isfinite(miss) & inside
         return points, energies, np.where(usable, miss / diffusion, np.inf)
 
     def move(self, points: Floats, energies: Floats, accepted: Bools) -> None:
@@ -104,7 +117,7 @@ def _stages(cloud: _Cloud, times: Floats) -> list[_Stage]:
         points, energies, miss = cloud.propose(taken)
         typical = np.quantile(np.minimum(miss, 100), 0.7)
         # Successive clouds must overlap, so that the path between them has no gaps.
-        shift = (points - cloud.points)[miss < 4].mean(0)
+        shift = np.where(miss[:, None] < 4, points - cloud.points, 0).mean(0)
         spread = (
             covariance(cloud.points)
             + 2 * cloud.equation.diffusion * now * np.eye(len(shift)) * 1e-2
@@ -150,19 +163,36 @@ def settle(equation: Equation, region: Region, tolerance: float) -> Guide | None
     cloud = _Cloud(equation, region, np.vstack([seeds[:COUNT], seeds[energies.argsort()[:32]]]))
     size = np.where(np.isinf(region.ends).any(1), np.abs(cloud.points), np.ptp(region.ends, axis=1))
     steps = size.max(1) ** 2 / diffusion / 100
-    for _ in range(MOST_STEPS // 4 if region.bounded else MOST_STEPS):
-        points, energies, miss = cloud.propose(steps)
-        accepted = (miss < 1) | (np.isfinite(miss) & (energies < cloud.energies - diffusion))
-        cloud.move(points, energies, accepted)
-        steps *= np.where(accepted, 3, 1 / 6)
-    low = cloud.energies - cloud.energies.min() < diffusion * (6 - np.log(tolerance))
-    points, slopes = cloud.points[low], cloud.slopes[low] / diffusion
-    if not region.bounded and _spreads_for_ever(cloud, low):
+    steps = _wander(cloud, steps, MOST_STEPS // 4 if region.bounded else MOST_STEPS)
+    depth = diffusion * (6 - np.log(tolerance))
+    if not region.bounded and _spreads_for_ever(
+        cloud, cloud.energies < cloud.energies.min() + depth
+    ):
         return None
+    # Along a kink, few arrive. Copies of those take the others' places, and spread out.
+    for _ in range(8):
+        low = np.flatnonzero(cloud.energies <= cloud.energies.min() + depth)
+        if len(low) > COUNT // 2:
+            break
+        copies = np.resize(low, len(steps))
+        cloud = _Cloud(equation, region, cloud.points[copies])
+        steps = _wander(cloud, steps[copies], 24)
+    low = np.flatnonzero(cloud.energies <= cloud.energies.min() + depth)
+    points, slopes = cloud.points[low], cloud.slopes[low] / diffusion
     # At equilibrium all three are the same for a parabola; the slopes also show kinks and walls.
     spread = balanced_inverse(covariance(points)) if len(points) > 4 * region.dim else 0
     precisions = (cloud.stiffness()[low] + slopes.T @ slopes / len(points) + spread) / 2
     return Guide(points, precisions, np.ones(len(points), bool))
+
+
+def _wander(cloud: _Cloud, steps: Floats, count: int) -> Floats:
+    """Move each particle by the longest steps that its model allows, and return their lengths."""
+    for _ in range(count):
+        points, energies, miss = cloud.propose(steps)
+        fell = np.isfinite(miss) & (energies < cloud.energies - cloud.equation.diffusion)
+        cloud.move(points, energies, (miss < 1) | fell)
+        steps = steps * np.where((miss < 1) | fell, 3, 1 / 6)
+    return steps
 
 
 def _spreads_for_ever(cloud: _Cloud, low: Bools) -> bool:

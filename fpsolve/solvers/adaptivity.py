@@ -13,22 +13,22 @@ from fpsolve.errors import InputError, SolverError
 from fpsolve.memory import require_memory
 from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.guide import Guide
-from fpsolve.meshing.refinement import fit, refine
+from fpsolve.meshing.refinement import fit
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.parallel import Comm
 from fpsolve.problem.problem import Equation
 from fpsolve.solvers import first_mesh
 from fpsolve.solvers.assessment import Estimate
+from fpsolve.solvers.marking import refine_to_goal
 from fpsolve.solvers.numerics import HIGHEST_DEGREE, Numerics
 from fpsolve.spaces import size
-from fpsolve.spaces.linear import Method
 from fpsolve.spaces.partition import Partition
 from fpsolve.spaces.space import Space
 
 log = logging.getLogger(__name__)
 
 MOST_ROUNDS = 60
-AIM = 0.4  # of the tolerance: a near miss costs a whole round
+AIM = 0.55  # of the tolerance: a near miss costs a whole round
 MOST_GROWTH = 4  # in cells, in one round
 
 
@@ -39,6 +39,7 @@ class Finding:
     error: float
     shares: Floats  # on this rank's cells
     metric: Floats
+    decay: float  # the factor by which one more degree would cut the error
     wider: Cut | None = None  # if the cut is too tight
 
 
@@ -89,9 +90,12 @@ class Refiner:
         if not numerics.estimate:
             return Outcome(task.bare(self._space(plan)[0]))
         best: tuple[float, list[Estimate]] | None = None
-        survey, history = None, []
+        survey, history, meshed = None, [], None
         for _ in range(MOST_ROUNDS):
-            space, ancestors = self._space(plan)
+            if plan.mesh is not meshed:
+                meshed, (space, ancestors) = plan.mesh, self._space(plan)
+            elif plan.degree != space.degree:  # on the same partition, a task can reuse its work
+                space = space.with_degree(plan.degree)
             try:
                 survey = task.survey(space, plan.cut)
                 finding = survey.finding
@@ -108,7 +112,7 @@ class Refiner:
             log.info(f"degree {plan.degree}, {space.size:,} unknowns: error {finding.error:.1e}")
             if best is not None and best[0] <= numerics.tolerance:
                 return Outcome(best[1])
-            history.append((space.size, finding.error))
+            history = [] if finding.wider else [*history, (space.size, finding.error)]
             shares = np.bincount(
                 ancestors, space.partition.collect(finding.shares), len(plan.mesh.cells)
             )
@@ -165,8 +169,8 @@ class Refiner:
         # Fitting comes last in each round, so that its slivers do not pile up.
         mesh, ancestors = fit(plan.mesh, self.equation.energy.seams if self.numerics.adapt else [])
         degree, memory = self._highest(plan.degree), self.numerics.memory
-        direct = size.solves_directly(self.dim, len(mesh.cells), degree, memory, self.comm.size)
-        method = Method(direct, self.numerics.petsc)
+        method = size.choose_method(self.dim, len(mesh.cells), degree, memory, self.comm.size)
+        method = replace(method, overrides=self.numerics.petsc)
         return Space(self.equation, Partition(mesh, self.comm), plan.degree, method), ancestors
 
     def _improve(self, plan: _Plan, finding: Finding) -> _Plan | str:
@@ -178,30 +182,26 @@ class Refiner:
         highest = preferred if numerics.adapt else HIGHEST_DEGREE[self.dim]
         may_raise = numerics.degree is None and plan.degree < highest
         fits = cells <= self._most_cells(plan.degree + 1)
+        near = finding.error * finding.decay < 0.8 * numerics.tolerance
+        if numerics.degree is None and near and fits and plan.degree <= preferred:
+            return replace(plan, degree=plan.degree + 1)
         if not numerics.adapt:
             return replace(plan, degree=plan.degree + 1) if may_raise and fits else "adapt is off"
         goal = max(
             AIM * numerics.tolerance / finding.error, 1 / 30 if finding.error > 0.03 else 1e-3
         )
-        rate, most = 0.8 * (plan.degree + 1) / self.dim, self._most_cells(plan.degree)
-        if may_raise and fits:
-            wanted = (2.0 ** _levels(finding.shares, goal, rate, 2 * self.dim, np.inf)).mean()
-            if wanted > (1 + 1 / plan.degree) ** self.dim:
-                return replace(plan, degree=plan.degree + 1)
-        room = min(MOST_GROWTH * cells, most) - cells
-        while room >= 0.05 * cells:  # conformity adds cells, by a number that is not known before
-            levels = _levels(finding.shares, goal, rate, 2 * self.dim, room)
-            if not levels.any():
-                return "refining no longer helps"
-            mesh = refine(plan.mesh, levels, finding.metric)
-            if len(mesh.cells) <= most:
-                return replace(plan, mesh=mesh)
-            room /= 2
-        return "the memory budget"
+        most = min(MOST_GROWTH * cells + 50, self._most_cells(plan.degree))
+        mesh = refine_to_goal(plan.mesh, finding.shares, finding.metric, plan.degree, goal, most)
+        growth = len(mesh.cells) / cells
+        if may_raise and fits and growth > (1 + 1 / plan.degree) ** self.dim:
+            return replace(plan, degree=plan.degree + 1)
+        if growth < 1.05 and most < 1.2 * cells:
+            return "the memory budget"
+        return replace(plan, mesh=mesh) if growth > 1 else "refining no longer helps"
 
     def _highest(self, degree: int) -> int:
-        """A degree that the user chose is checked by the next above it."""
-        return degree + (self.numerics.degree is not None and self.numerics.estimate)
+        """A solve is checked by another at the next degree."""
+        return degree + self.numerics.estimate
 
     def _bytes(self, cells: float, degree: int) -> float:
         return size.least_bytes(self.dim, cells, self._highest(degree), self.comm.size)
@@ -214,30 +214,10 @@ class Refiner:
         )
 
 
-def _levels(shares: Floats, goal: float, rate: float, deepest: int, room: float) -> Ints:
-    """How often to halve each cell so that the error falls to `goal` of itself, at least cost.
-
-    A halving divides a cell's share by 2^rate. At most `room` cells are added.
-    """
-    shares = np.nan_to_num(shares, nan=0, posinf=1e300)
-    with np.errstate(divide="ignore"):
-        heights = np.log2(shares / max(shares.max(), 1e-300)) / (rate + 1)
-    shares, low, high = 2 ** (heights * (rate + 1)), -60.0, 0.0
-
-    def at(level: float) -> Floats:
-        return np.maximum(np.ceil(heights - level), 0)
-
-    for _ in range(30):
-        middle = (low + high) / 2
-        enough = shares @ 2 ** (-rate * at(middle)) <= goal * shares.sum()
-        too_many = (2 ** np.minimum(at(middle), deepest) - 1).sum() > room
-        low, high = (middle, high) if enough or too_many else (low, middle)
-    # A margin keeps cells that are alike by symmetry together, whatever their rounding.
-    return np.minimum(at(low - 1e-3), deepest).astype(np.int64)
-
-
 def _has_stalled(history: list[tuple[int, float]]) -> bool:
     """Whether ten times the unknowns have failed to halve an error that was already small."""
+    if not history:
+        return False
     earlier = [error for unknowns, error in history if 10 * unknowns <= history[-1][0]]
     later = min(error for unknowns, error in history if 10 * unknowns > history[-1][0])
-    return bool(earlier) and min(earlier) < min(1e-5, 2 * later)
+    return bool(earlier) and min(earlier) < min(0.03, 2 * later)

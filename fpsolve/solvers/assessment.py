@@ -82,10 +82,8 @@ class Assessor:
             if error > worst:
                 worst, cause = error, f"the observable {name}"
         negative = np.vecdot(np.maximum(-values, 0), self.space.weights)
-        parts = parts | {
-            cause: worst,
-            "the negative part": float(total(space.comm, negative.sum())),
-        }
+        # The negative part is within the true error, which therefore is at least that.
+        parts = parts | {cause: max(worst, float(total(space.comm, negative.sum())))}
         error = sum(parts.values())
         estimate = Estimate(
             space,
@@ -95,4 +93,4 @@ class Assessor:
             max(parts, key=lambda name: parts[name]),
             errors.l1,
         )
-        return estimate, shares + negative
+        return estimate, np.maximum(shares, negative)

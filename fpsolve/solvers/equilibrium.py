@@ -42,12 +42,12 @@ class Equilibrium:
     def survey(self, space: Space, cut: Cut | None) -> Survey:
         """The answer is known, so the mesh can be made for it without any solve."""
         _, values, missed = self._gibbs(space, 1e-2)
-        errors = predict(space, values)[0]
+        errors, decay = predict(space, values)
         lost = float(total(space.comm, missed.sum()))
         error = errors.total + (lost if lost > 0.03 else 0.0)  # less is this integral's own error
         shares = errors.shares + (missed if lost > 0.03 else 0.0)
         return Survey(
-            Finding(error, shares, detail_metric(space, values)), lambda: self._verify(space)
+            Finding(error, shares, detail_metric(space, values), decay), lambda: self._verify(space)
         )
 
     def _gibbs(self, space: Space, tolerance: float) -> tuple[Gibbs, Floats, Floats]:
@@ -65,13 +65,15 @@ class Equilibrium:
             "the integral for log Z": gibbs.error,
             "the cut across an infinite axis": self.outside,
         }
-        vector, rate = solve_steady(space)
-        method, best = "solved", predict(space, exact)[0]
+        lowest = min(space.comm.allgather(space.equation.energy(space.points).min(initial=np.inf)))
+        vector, rate = solve_steady(space.confined(lowest, tolerance))
+        method, (best, decay) = "solved", predict(space, exact)
         estimate, shares = assessor.assess(space, Frame.of(vector), exact, 1.1, parts)
         if (estimate.error or 0.0) > tolerance and measure(
             space, space.values(vector), exact
         ).total > 3 * best.total:
-            if not rate * _variance(space, exact) > ILL_CONDITIONED * space.equation.diffusion:
+            mixes = rate * _variance(space, exact) > ILL_CONDITIONED * space.equation.diffusion
+            if not mixes or best.total < tolerance / 300:
                 with space.shifted_solver(0.0) as project:
                     method, frame = "gibbs", Frame.of(project(space.load(exact)))
                 estimate, shares = assessor.assess(space, frame, exact, 1.1, parts)
@@ -79,7 +81,7 @@ class Equilibrium:
                 shares = relative_shares(space, exact, best.shares)
         steady = SteadyEstimate(**vars(estimate), method=method, gibbs=gibbs, rate=rate)
         return [steady], Finding(
-            estimate.error or 0.0, shares + missed, detail_metric(space, exact)
+            estimate.error or 0.0, shares + missed, detail_metric(space, exact), decay
         )
 
 

@@ -18,16 +18,23 @@ MOST_GUIDE_POINTS = 6000
 
 
 def preferred_degree(dim: int, tolerance: float) -> int:
-    """For a smooth density, the degree that is quickest rises with the digits that are wanted."""
+    """For a smooth density, the quickest degree rises with the digits that are wanted.
+
+    This is the lower of the two degrees that are compared.
+    """
     digits = -math.log10(tolerance)
     return int(
-        np.clip(round({1: 4 + digits, 2: 3 + digits, 3: 3.6 + 0.8 * digits}[dim]), 4, 12 - dim)
+        np.clip(
+            round({1: 4 + digits, 2: 2.5 + digits, 3: 3.4 + 0.6 * digits}[dim]),
+            4,
+            {1: 11, 2: 9, 3: 7}[dim],
+        )
     )
 
 
 def affordable_degree(dim: int, tolerance: float, cells: float) -> int:
-    degrees = range(3, preferred_degree(dim, tolerance) + 1)
-    return max([2, *(p for p in degrees if unknowns(dim, cells, p) <= CHEAP_UNKNOWNS[dim])])
+    degrees = range(2, preferred_degree(dim, tolerance) + 1)
+    return max([1, *(p for p in degrees if unknowns(dim, cells, p) <= CHEAP_UNKNOWNS[dim])])
 
 
 def path_tolerance(tolerance: float) -> float:
@@ -72,7 +79,7 @@ def refine_around(
         np.maximum.at(levels, cells, wanted.astype(np.int64))
         if (
             not levels.any()
-            or len((finer := refine(mesh, levels, guide.metric)).cells) > most_cells
+            or len((finer := refine(mesh, levels, guide.metric)[0]).cells) > most_cells
         ):
             break
         mesh = finer

@@ -1,12 +1,10 @@
 """Shift-and-invert Arnoldi for exp(-t M^-1 K), with the conserved mass held apart."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.linalg import expm
 
 from fpsolve.arrays import Floats
-from fpsolve.spaces.space import Space
+from fpsolve.spaces.space import Solve, Space
 
 LARGEST_BASIS = 80
 
@@ -18,13 +16,11 @@ class Krylov:
     Since A conserves mass, the first coefficient stays 1, and so the mass is exact at any size.
     """
 
-    def __init__(
-        self, space: Space, solve: Callable[[Floats], Floats], shift: float, load: Floats
-    ) -> None:
-        self._space, self._solve, self._shift = space, solve, shift
+    def __init__(self, space: Space, solve: Solve, shift: float, load: Floats) -> None:
+        self._space, self._solve, self.shift = space, solve, shift
         self.basis = np.empty((LARGEST_BASIS + 1, len(load)))
         self._action = np.zeros((LARGEST_BASIS + 1, LARGEST_BASIS))  # A basis = basis action
-        self.basis[0] = solve(load)
+        self.basis[0] = solve(load, 1e-10)  # its mass is that of every solution
         self._first_load = self._last_load = space.mass(self.basis[0])
         self._mass = float(space.dot(space.volumes, self.basis[0]))
         self._overlaps = np.zeros(LARGEST_BASIS + 1)  # of each basis vector with the first
@@ -32,9 +28,9 @@ class Krylov:
         self.size = 0
         self.exact = False  # whether A maps the space into itself
 
-    def grow(self) -> None:
+    def grow(self, accuracy: float) -> None:
         space, n = self._space, self.size + 1
-        vector, column = self._solve(self._last_load), self._action[:, self.size]
+        vector, column = self._solve(self._last_load, accuracy), self._action[:, self.size]
         before = np.sqrt(abs(space.dot(self._last_load, self.basis[n - 1])))
         for _ in range(2):  # the second pass removes the rounding of the first
             part = space.dot(space.volumes, vector) / self._mass
@@ -45,13 +41,28 @@ class Krylov:
         load = space.mass(vector)
         length = np.sqrt(abs(space.dot(load, vector)))
         self.size = n
-        self.exact = bool(length <= 1e-13 * before) or n == space.size
+        self.exact = bool(length <= 1e-15 * before) or n == space.size
         if not self.exact:
             column[n], self.basis[n], self._last_load = length, vector / length, load / length
             self._overlaps[n] = space.dot(self._first_load, self.basis[n])
 
-    def coefficients(self, spans: Floats, size: int) -> Floats:
-        """The solution after each span of time, in the first `size` basis vectors."""
+    def solutions(self, spans: Floats, back: int) -> tuple[Floats, Floats]:
+        """Coefficients after each span of time, and their relative errors.
+
+        The error is the L2 distance from the solution with `back` fewer vectors.
+        """
+        best, defects = self._solutions(spans, self.size)
+        change = np.zeros_like(best) if self.exact else best.copy()
+        with np.errstate(all="ignore"):
+            if not self.exact:
+                change[:, : self.size - back] -= self._solutions(spans, self.size - back)[0]
+            # A leak over a high barrier is too slow to show in the change, but adds up in time.
+            errors = np.maximum(self.norms(change), defects * spans / self.shift / 100)
+            errors /= self.norms(best)
+        return best, np.where(np.isfinite(self.norms(best) + errors), errors, np.inf)
+
+    def _solutions(self, spans: Floats, size: int) -> tuple[Floats, Floats]:
+        """In the first `size` vectors; and how much of each a solve would take out of their span."""
         action = self._action[:size, :size].copy()
         action[0] = np.eye(size)[0]
         # Give the first vector unit length too, or the units of length would unbalance the matrix.
@@ -59,21 +70,12 @@ class Krylov:
         action[1:, 0] /= length
         inverse = np.linalg.inv(action)
         inverse[0] = action[0]
-        generator = (np.eye(size) - inverse) / self._shift
+        generator = (np.eye(size) - inverse) / self.shift
         with np.errstate(all="ignore"):  # a small basis can have growing modes
             result = np.array([expm(span * generator) @ inverse[:, 0] for span in spans]) * length
+            defects = np.abs(result[:, -1] * self._action[size, size - 1])
         result[:, 0] = 1
-        return result
-
-    def solutions(self, spans: Floats, back: int) -> tuple[Floats, Floats]:
-        """Coefficients, and their relative L2 distance from those with `back` fewer vectors."""
-        best = self.coefficients(spans, self.size)
-        change = np.zeros_like(best) if self.exact else best.copy()
-        with np.errstate(all="ignore"):
-            if not self.exact:
-                change[:, : self.size - back] -= self.coefficients(spans, self.size - back)
-            errors = self.norms(change) / self.norms(best)
-        return best, np.where(np.isfinite(self.norms(best) + errors), errors, np.inf)
+        return result, defects
 
     def norms(self, coefficients: Floats) -> Floats:
         first, rest = coefficients[:, 0], coefficients[:, 1:]

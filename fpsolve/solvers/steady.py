@@ -1,13 +1,11 @@
 """K q = 0, and the rate at which other densities approach its solution."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from fpsolve.arrays import Floats
-from fpsolve.spaces.space import Space
+from fpsolve.spaces.space import Solve, Space
 
-POWER_STEPS = 10
+POWER_STEPS = 6
 
 
 def solve_steady(space: Space) -> tuple[Floats, float]:
@@ -19,7 +17,7 @@ def solve_steady(space: Space) -> tuple[Floats, float]:
         return vector, _slowest_rate(space, solve, vector)
 
 
-def _slowest_rate(space: Space, solve: Callable[[Floats], Floats], steady: Floats) -> float:
+def _slowest_rate(space: Space, solve: Solve, steady: Floats) -> float:
     """Inverse iteration among the functions with no mass; good to some ten percent."""
     lower, upper = space.partition.bounds
     position = (space.points - lower) / (upper - lower)
@@ -28,7 +26,7 @@ def _slowest_rate(space: Space, solve: Callable[[Floats], Floats], steady: Float
     load, steady_load = space.load(space.values(steady) * tilt), space.mass(steady)
     growth = 1.0
     for _ in range(POWER_STEPS):
-        vector = solve(load - space.dot(np.ones_like(load), load) * steady_load)
+        vector = solve(load - space.dot(np.ones_like(load), load) * steady_load, 1e-3)
         vector -= space.dot(space.volumes, vector) * steady
         load = space.mass(vector)
         growth = float(np.sqrt(space.dot(load, vector)))

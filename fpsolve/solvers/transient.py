@@ -11,7 +11,7 @@ from fpsolve.solvers.krylov import LARGEST_BASIS, Krylov
 from fpsolve.spaces.space import Space
 
 WIDEST_WINDOW = 1000  # the ratio of the last time to the first that one Krylov space serves
-MOST_RESTARTS = 200  # between two output times
+MOST_RESTARTS = 1000  # between two output times
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,14 +36,15 @@ class Watch:
     """Sees the density on its way, at those of these times that the Krylov spaces get about right."""
 
     times: Floats
-    see: Callable[[Floats], None]
+    see: Callable[[Floats, float], None]  # takes the vector and its error
 
     def offer(self, krylov: Krylov, start: float, end: float) -> None:
         spans = self.times[(self.times > start) & (self.times <= end)] - start
         if len(spans):
             coefficients, errors = krylov.solutions(spans, 2)
-            for row in coefficients[errors < 0.2]:
-                self.see(row @ krylov.basis[: krylov.size])
+            for row, error in zip(coefficients, errors.tolist(), strict=True):
+                if error < 0.2:
+                    self.see(row @ krylov.basis[: krylov.size], error)
 
 
 def integrate_in_time(
@@ -57,51 +58,51 @@ def integrate_in_time(
     now, error, shift, reach, restarts = 0.0, 0.0, 0.0, np.inf, 0
     with ExitStack() as factors:
         while len(times):
-            spans = times - now
+            spans, before = times - now, now
             spans = spans[spans <= max(spans[0], min(WIDEST_WINDOW * spans[0], reach))]
             # A shift far beyond the diffusion time would drown M in the rounding of K.
-            wanted = min(np.sqrt(spans[0] * spans[-1]) / 7, reach / 20, space.diffusion_time)
-            if not shift / 8 < wanted < 8 * shift:
+            wanted = min(np.sqrt(spans[0] * spans[-1]) / 7, reach / 30, space.diffusion_time)
+            if not shift / 3 < wanted < 3 * shift:
                 factors.close()
                 shift = float(wanted)
                 solve = factors.enter_context(space.shifted_solver(shift))
             krylov = Krylov(space, solve, shift, load)
-            coefficients, errors = _converge(krylov, spans, tolerance, space.size)
-            before = now
-            if len(errors):
-                frames = _frames(krylov, coefficients, error + errors)
+            stride = LARGEST_BASIS if spans[0] > reach else 4 if space.size < 30_000 else 2
+            coefficients, errors = _converge(krylov, spans, tolerance, stride)
+            # So late, it is rounding that limits the accuracy, and shorter steps would not help.
+            allowed = 1.0 if spans[0] > WIDEST_WINDOW * space.diffusion_time else tolerance
+            if served := int(np.cumprod(errors <= allowed).sum()):
+                frames = _frames(krylov, coefficients[:served], error + errors[:served])
                 yield from frames
-                last, now, times = frames[-1], times[len(frames) - 1], times[len(frames) :]
+                last, now, times = frames[-1], times[served - 1], times[served:]
                 reach, restarts = 4 * reach, 0
             else:  # where the drift dominates, one space does not reach even the first time
                 span, last = _furthest(krylov, spans[0], tolerance, error)
-                now, reach, restarts = (
-                    now + span,
-                    2 * span or min(spans[0], reach) / 16,
-                    restarts + 1,
-                )
+                now, restarts = now + span, restarts + 1
+                reach = 2 * span or min(spans[0], reach, 30 * shift) / 16
             error = last.error
             if watch is not None:
                 watch.offer(krylov, before, now)
-            if restarts > MOST_RESTARTS or _has_blown_up(space, last.vector):
+            hopeless = restarts > MOST_RESTARTS or reach < spans[0] * 1e-9
+            if hopeless or _has_blown_up(space, last.vector):
                 yield from [Frame.of(krylov.basis[0].copy(), np.inf)] * len(times)
                 return
-            if len(errors) or span:
+            if now > before:
                 load = space.mass(last.vector)
 
 
-def _converge(krylov: Krylov, spans: Floats, tolerance: float, size: int) -> tuple[Floats, Floats]:
-    """Grow the space, and return coefficients and errors for the leading spans that it serves."""
-    stride = 4 if size < 30_000 else 2  # a check costs as much as a few small solves
-    watched = np.array(spread(spans.tolist(), 8))
-    while not krylov.exact and krylov.size < LARGEST_BASIS:
-        krylov.grow()
-        due = krylov.size >= 8 and krylov.size % stride == 0
-        if due and all(krylov.solutions(t[None], stride)[1] <= tolerance / 2 for t in watched):
-            break
-    coefficients, errors = krylov.solutions(spans, stride)
-    served = int(np.cumprod(errors <= tolerance).sum())
-    return coefficients[:served], errors[:served]
+def _converge(
+    krylov: Krylov, spans: Floats, tolerance: float, stride: int
+) -> tuple[Floats, Floats]:
+    """Grow the space, with a check after every `stride` vectors. Returns coefficients and errors."""
+    watched, back = np.array(spread(spans.tolist(), 8)), min(stride, 4)
+    accuracy, missing = tolerance * min(1, np.sqrt(krylov.shift / spans[-1])), 1.0
+    while not krylov.exact and krylov.size < LARGEST_BASIS and missing > tolerance / 2:
+        # A late vector has a small part in the answer, so an iterative solver need not work as hard.
+        krylov.grow(min(accuracy / missing, 1e-2))
+        if krylov.size >= 8 and krylov.size % stride == 0:
+            missing = min(1.0, krylov.solutions(watched, back)[1].max())
+    return krylov.solutions(spans, back)
 
 
 def _furthest(krylov: Krylov, span: float, tolerance: float, error: float) -> tuple[float, Frame]:
@@ -126,4 +127,4 @@ def _frames(krylov: Krylov, coefficients: Floats, errors: Floats) -> list[Frame]
 
 def _has_blown_up(space: Space, vector: Floats) -> bool:
     """A Galerkin solution on a mesh that is far too coarse for the drift can grow without bound."""
-    return not space.dot(np.abs(space.volumes), np.abs(vector)) < 1e6
+    return not space.dot(np.abs(space.volumes), np.abs(vector)) < 30

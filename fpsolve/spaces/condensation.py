@@ -49,12 +49,13 @@ class CondensedSolver:
         matrix.assemble()
         self._solve = LinearSolver(matrix, method)
 
-    def __call__(self, load: Floats) -> Floats:
+    def __call__(self, load: Floats, accuracy: float = 0.0) -> Floats:
+        """An iterative solver may stop at a relative residual of `accuracy`."""
         shared = self._outer.shape[1]
         eliminated = np.matvec(self._forward, load[self._inner])
         reduced = load - self._numbering.scatter(eliminated[:, :shared])
         result = np.zeros_like(load)
-        result[self._skeleton] = self._solve(reduced[self._skeleton])
+        result[self._skeleton] = self._solve(reduced[self._skeleton], accuracy)
         around = self._numbering.with_ghosts(result)[self._outer]
         result[self._inner] = eliminated[:, shared:] - np.matvec(self._backward, around)
         return result

@@ -24,8 +24,10 @@ class Element:
         self.nodes: Floats = self._basix.points
         self.size = len(self.nodes)
         self.shared = self.size - len(self._basix.entity_dofs[dim][0])
-        # Exact for the weak form with a cubic drift.
-        self.points, self.weights = quadrature(dim, 2 * degree + 2)
+        # Exact for the weak form with a cubic drift; but in 3D, rules above 15 are far larger.
+        self.points, self.weights = quadrature(
+            dim, 2 * degree + (1 if dim == 3 and degree > 6 else 2)
+        )
 
     def values_at(self, points: Floats) -> Floats:
         """(points, nodes)."""
@@ -43,6 +45,10 @@ class Element:
     @cached_property
     def slopes(self) -> Floats:
         return self.slopes_at(self.points)
+
+    @cached_property
+    def slopes_and_values(self) -> Floats:
+        return np.concatenate([self.slopes, self.values[:, None]], axis=1)
 
     @cached_property
     def mass(self) -> Floats:

@@ -8,32 +8,37 @@ from petsc4py import PETSc
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, SolverError
 
+FULL_ACCURACY = 1e-12  # the relative residual of an iterative solve, unless less is asked for
 DIRECT = {
     "ksp_type": "preonly",
     "pc_type": "lu",
     "pc_factor_mat_solver_type": "mumps",
     "mat_mumps_icntl_14": 50,  # room for pivoting, in percent
 }
-ITERATIVE = {
+# At high degree the mesh is coarse, and ILU(0) on the condensed matrix beats multigrid many times.
+INCOMPLETE = {
     "ksp_type": "gmres",
     "ksp_pc_side": "right",  # so that the residual that is tested is the true one
-    "ksp_gmres_restart": 60,
-    "ksp_rtol": 1e-10,
-    "ksp_max_it": 1000,
+    "ksp_gmres_restart": 150,
+    "ksp_max_it": 900,
     "pc_type": "bjacobi",
 }
+MULTIGRID = INCOMPLETE | {"pc_type": "hypre", "pc_hypre_boomeramg_strong_threshold": 0.6}
 
 
 @dataclass(frozen=True)
 class Method:
-    direct: bool = True
-    overrides: Mapping[str, object] = field(default_factory=dict)  # the user's PETSc options
+    """Sets of PETSc options; each is tried when the one before has failed."""
 
-    @property
-    def options(self) -> dict[str, object]:
+    choices: tuple[Mapping[str, object], ...] = (DIRECT,)
+    overrides: Mapping[str, object] = field(default_factory=dict)  # the user's
+
+    def options(self) -> list[Mapping[str, object]]:
+        if not self.overrides:
+            return list(self.choices)
         chosen = self.overrides.get("pc_type")
-        direct = self.direct if chosen is None else chosen == "lu"
-        return {**(DIRECT if direct else ITERATIVE), **self.overrides}
+        base = self.choices[0] if chosen is None else DIRECT if chosen == "lu" else INCOMPLETE
+        return [{**base, **self.overrides}]
 
 
 class LinearSolver:
@@ -41,33 +46,23 @@ class LinearSolver:
 
     def __init__(self, matrix: PETSc.Mat, method: Method) -> None:
         self._matrix, (self._solution, self._load) = matrix, matrix.createVecs()
-        self._ksp = PETSc.KSP().create(matrix.comm)
-        self._ksp.setOptionsPrefix("fpsolve_")
-        self._ksp.setOperators(matrix)
-        database, options = PETSc.Options("fpsolve_"), method.options
-        try:
-            for name, value in options.items():
-                database[name] = value
-            self._ksp.setFromOptions()
-            self._ksp.setUp()
-            self._ksp.setUpOnBlocks()
-        except PETSc.Error as error:
-            cause = str(error).splitlines()[-1]
-            if method.overrides:
-                raise InputError(f"numerics.petsc: PETSc refused these options: {cause}") from None
-            raise SolverError(f"PETSc could not set up its solver: {cause}") from error
-        finally:
-            for name in options:
-                del database[name]
-        self._trusted = not method.overrides
+        self._overrides, self._choices = method.overrides, method.options()
+        self._ksp = self._set_up(self._choices.pop(0))
 
-    def __call__(self, load: Floats) -> Floats:
+    def __call__(self, load: Floats, accuracy: float) -> Floats:
         self._load.array[:] = load
-        self._ksp.solve(self._load, self._solution)
-        if (reason := self._ksp.getConvergedReason()) < 0:
-            raise SolverError(f"the linear solver failed (PETSc's KSPConvergedReason {reason})")
-        if not self._trusted:
-            self._check_residual()
+        while True:
+            if "ksp_rtol" not in self._overrides:
+                self._ksp.setTolerances(rtol=max(accuracy, FULL_ACCURACY), atol=0.0)
+            self._ksp.solve(self._load, self._solution)
+            if (reason := self._ksp.getConvergedReason()) > 0:
+                break
+            if not self._choices:
+                raise SolverError(f"the linear solver failed (KSPConvergedReason {reason})")
+            self._ksp.destroy()
+            self._ksp = self._set_up(self._choices.pop(0))
+        if self._overrides:
+            self._check_residual(max(accuracy, 1e-5))
         return self._solution.array_r
 
     def close(self) -> None:
@@ -75,14 +70,34 @@ class LinearSolver:
         for item in (self._ksp, self._matrix, self._solution, self._load):
             item.destroy()
 
-    def _check_residual(self) -> None:
+    def _set_up(self, options: Mapping[str, object]) -> PETSc.KSP:
+        ksp, database = PETSc.KSP().create(self._matrix.comm), PETSc.Options("fpsolve_")
+        ksp.setOptionsPrefix("fpsolve_")
+        ksp.setOperators(self._matrix)
+        try:
+            for name, value in options.items():
+                database[name] = value
+            ksp.setFromOptions()
+            ksp.setUp()
+            ksp.setUpOnBlocks()
+        except PETSc.Error as error:
+            cause = str(error).splitlines()[-1]
+            if self._overrides:
+                raise InputError(f"numerics.petsc: PETSc refused these options: {cause}") from None
+            raise SolverError(f"PETSc could not set up its solver: {cause}") from error
+        finally:
+            for name in options:
+                del database[name]
+        return ksp
+
+    def _check_residual(self, accuracy: float) -> None:
         """With options such as `preonly` and `jacobi`, PETSc reports success whatever it got."""
         residual = self._load.duplicate()
         self._matrix.mult(self._solution, residual)
         residual.axpy(-1, self._load)
         missed, wanted = residual.norm(), self._load.norm()
         residual.destroy()
-        if not missed <= 1e-5 * wanted:
+        if not missed <= 10 * accuracy * wanted:
             raise SolverError(
-                f"the linear solver left a relative residual of {missed / wanted:.1e}"
+                f"the options in numerics.petsc left a relative residual of {missed / wanted:.1e}"
             )

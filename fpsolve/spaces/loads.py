@@ -1,5 +1,6 @@
 """Integrals of points and formulas against a space's basis."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,32 +27,56 @@ class CellLoads:
     errors: Floats  # of its integral over each cell
 
 
-def start_load(space: Space, start: Start, tolerance: float) -> tuple[Floats, Floats]:
-    """The load of the initial law, with mass 1, and the error of that mass in each cell."""
+@dataclass(frozen=True, eq=False)
+class StartLoad:
+    vector: Floats  # with mass 1
+    errors: Floats  # of that mass in each cell
+    highest_energy: float  # where there is mass to speak of
+
+
+def start_load(space: Space, start: Start, tolerance: float) -> StartLoad:
     by_cell, errors = np.zeros(space.numbering.cells.shape), np.zeros(len(space.partition.cells))
+    energy, heights = space.equation.energy, [-np.inf]
+
+    def check(points: Floats, shares: Floats) -> None:
+        assert isinstance(start, Formula)
+        require_density(start, points)
+        heights.append(energy(points[shares > 1e-4 * tolerance]).max(initial=-np.inf))
+
     if isinstance(start, Formula):
-        loads = formula_loads(space, start, tolerance, density=True)
+        loads = formula_loads(space, start, tolerance, check)
         by_cell, errors = loads.signed, loads.errors
     elif len((found := space.partition.locate(start[None]))[0]):
         by_cell[found[1]] = space.element.values_at(found[2])
+        heights.append(float(energy(start)))
     mass = float(total(space.comm, by_cell.sum()))
     if not 1e-280 < mass < np.inf:
         raise InputError(NO_MASS)
-    return space.numbering.scatter(by_cell / mass), errors / mass
+    highest = np.max(space.comm.allgather(np.nan_to_num(heights, nan=np.inf, posinf=np.inf).max()))
+    return StartLoad(space.numbering.scatter(by_cell / mass), errors / mass, float(highest))
 
 
 def formula_loads(
-    space: Space, formula: Formula, tolerance: float, density: bool = False
+    space: Space,
+    formula: Formula,
+    tolerance: float,
+    inspect: Callable[[Floats, Floats], None] | None = None,
 ) -> CellLoads:
-    """With cells subdivided where the formula has a peak or a step."""
+    """With cells subdivided where the formula has a peak or a step.
+
+    `inspect` is shown the quadrature points, and each one's share of the integral.
+    """
     element, cells = space.element, space.partition.cells
     degree = min(max(2 * element.degree + 2, 8), HIGHEST_RULE[cells.dim])
     found = integrate(formula, cells, degree, tolerance, space.comm)
+    size = max(float(total(space.comm, np.abs(found.integrals).sum())), 1e-300)
     loads = np.zeros((len(cells), 2, element.size))
     shared_table = element.values_at(quadrature(cells.dim, degree)[0])
     with together(space.comm):
         for rule in rules(found.patches, degree, formula.seams):
-            values = require_density(formula, rule.points) if density else formula(rule.points)
+            values = formula(rule.points)
+            if inspect is not None:
+                inspect(rule.points, values * rule.weights / size)
             weighted = np.stack([values, np.abs(values)], axis=1) * rule.weights[:, None]
             owners = found.patches.owners[rule.patches]
             if rule.reference.ndim == 2:

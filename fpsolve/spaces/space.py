@@ -1,7 +1,8 @@
 """An equation on a mesh, as the operators that the solvers need."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from copy import copy
 from functools import cached_property
 
 import dolfinx
@@ -9,6 +10,7 @@ import numpy as np
 from mpi4py import MPI
 
 from fpsolve.arrays import Floats, Ints
+from fpsolve.meshing.cells import transform
 from fpsolve.meshing.patches import batches
 from fpsolve.parallel import total
 from fpsolve.problem.problem import Equation
@@ -18,6 +20,9 @@ from fpsolve.spaces.linear import Method
 from fpsolve.spaces.numbering import Numbering
 from fpsolve.spaces.partition import Partition
 from fpsolve.spaces.weak_form import cell_matrices
+
+# (load, the relative residual that would do) -> vector
+type Solve = Callable[[Floats, float], Floats]
 
 
 class Space:
@@ -38,10 +43,16 @@ class Space:
         self.comm, self.method = partition.comm, method
         self.element = lagrange(partition.dim, degree)
         self.numbering = Numbering(partition, self.element)
-        self.size = self.numbering.size
+        self.size, self._ceiling = self.numbering.size, np.inf
 
     def with_degree(self, degree: int) -> "Space":
         return Space(self.equation, self.partition, degree, self.method)
+
+    def confined(self, energy: float, chance: float) -> "Space":
+        """For a density that starts below `energy`, and so climbs far above it only by `chance`."""
+        space = copy(self)
+        space._ceiling = energy + self.equation.diffusion * (30 - np.log(chance))
+        return space
 
     @property
     def diffusion_time(self) -> float:
@@ -121,9 +132,7 @@ class Space:
         for numbers, cells in self.partition.batches(len(reference)):
             local = np.tensordot(by_cell[numbers], table, (1, 2))
             inverses = np.linalg.inv(cells.jacobians(reference))
-            slopes[numbers] = (
-                local @ inverses[:, 0] if cells.bulges is None else np.vecmat(local, inverses)
-            )
+            slopes[numbers] = transform(local, inverses)
         return slopes
 
     def current(self, vector: Floats, reference: Floats) -> Floats:
@@ -174,8 +183,12 @@ class Space:
         return np.abs(np.linalg.det(self.partition.cells.spans))[:, None]
 
     def _matrices(self, mass: float, stiffness: float) -> Iterator[tuple[Ints, Floats]]:
-        for numbers, cells in self.partition.batches(self.element.values.size):
-            yield numbers, cell_matrices(self.equation, self.element, cells, mass, stiffness)
+        limit = max(200_000, 8 * self.element.values.size)
+        for numbers, cells in self.partition.batches(self.element.values.size, limit):
+            yield (
+                numbers,
+                cell_matrices(self.equation, self.element, cells, mass, stiffness, self._ceiling),
+            )
 
     def _solver(self, matrices: Iterator[tuple[Ints, Floats]]) -> closing[CondensedSolver]:
         shared = self.element.shared

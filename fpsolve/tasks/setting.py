@@ -11,7 +11,7 @@ from mpi4py import MPI
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, place
-from fpsolve.meshing.cut import Cut
+from fpsolve.meshing.cut import Cut, tail_reach
 from fpsolve.meshing.guide import Guide
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
@@ -108,18 +108,26 @@ class Setting:
         starts = self.sampler(np.arange(pilot.COUNT), plain_uniforms())
         return pilot.follow(self.equation, self.region, starts, times)
 
-    def domain(self, guide: Guide | None, tolerance: float, may_turn: bool) -> Triangulation | Cut:
-        """What the finite elements of a transient are made on."""
+    def domain(self, guide: Guide | None, tolerance: float, free: bool) -> Triangulation | Cut:
+        """What the finite elements of a transient are made on; `free` if no grid was asked for."""
         region = self.region
         if region.mesh is not None:
             return region.mesh
-        if guide is None or region.bounded:
+        start = self.start
+        # Only in 3D do the cells that fill an empty part of a finite box cost much.
+        shrink = region.dim == 3 and free and isinstance(start, Normal | np.ndarray)
+        if guide is None or (region.bounded and not shrink):
             return Cut.whole(region.ends)
-        support = None if isinstance(self.start, Normal | np.ndarray) else self._start_support
-        cut = Cut.around(guide, region.ends, tolerance, may_turn and support is None)
-        if support is not None:  # a heavy tail reaches far beyond the pilots
-            cut = cut.including(support.mesh.points)
-        require_sound(self.equation, cut.region())
+        cut = Cut.around(guide, region.ends, tolerance, free, shrink)
+        # The start's own tails reach beyond the pilots.
+        if isinstance(start, Normal):
+            across = np.linalg.inv(cut.axes).T @ start.factor
+            reach = across / np.linalg.norm(across, axis=1)[:, None] @ start.factor.T
+            cut = cut.including(start.mean + tail_reach(tolerance) * np.vstack([reach, -reach]))
+        elif isinstance(start, Formula) and self._start_support is not None:
+            cut = cut.including(self._start_support.mesh.points)
+        if not region.bounded:
+            require_sound(self.equation, cut.region())
         return cut
 
     def support(self, tolerance: float, may_turn: bool = True) -> Support | None:

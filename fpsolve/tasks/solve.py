@@ -54,7 +54,7 @@ def evolve(
     outcomes = []
     # Each group starts from time zero: its mesh need not resolve what diffusion has since erased.
     for group, guide in groups:
-        domain = setting.domain(guide, numerics.tolerance, may_turn=numerics.cells is None)
+        domain = setting.domain(guide, numerics.tolerance, free=numerics.cells is None)
         task = Evolution(setting.start, group, formulas, numerics, guide.earliest if guide else 0.0)
         outcomes.append(
             Refiner(setting.equation, domain, guide, numerics, setting.comm).solve(task)

@@ -1,0 +1,86 @@
+"""What refinement needs to know of a transient, gathered from the densities on its way."""
+
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.meshing.cut import OUTWARD, STRIP, Cut
+from fpsolve.meshing.features import hidden_features
+from fpsolve.parallel import total
+from fpsolve.solvers.adaptivity import Finding
+from fpsolve.solvers.indicators import detail_metric, predict, relative_shares
+from fpsolve.spaces.space import Space
+
+
+class Lookout:
+    def __init__(self, space: Space, cut: Cut | None, duration: float) -> None:
+        self.space, self.decay, self._error = space, 0.0, 0.0
+        self._shares, self.relative, self._masses = np.zeros((3, len(space.partition.cells)))
+        self._metrics: list[Floats] = []
+        self._cut = cut if cut is not None and cut.open.any() else None
+        self._nearness, self._leaks = np.empty((*space.weights.shape, 0)), np.empty(0)
+        if self._cut is not None:
+            self._nearness = 2 * self._cut.nearness(space.points) * space.weights[..., None]
+            self._leaks = _leak_factors(space, self._cut, duration)
+        self.cut_errors, self._cut_noise = np.zeros((2, len(self._leaks)))
+        energy, scale = space.equation.energy, space.equation.diffusion / 10
+        self._hidden = hidden_features(energy, space.partition.cells, space.element.points, scale)
+
+    def see(self, vector: Floats, weight: float = 1.0, in_time: float | None = None) -> None:
+        """The errors of a density that is only passed through count for less.
+
+        Such a density comes with `in_time`, the error that the time steps have left in it.
+        """
+        reported = in_time is None
+        space, values = self.space, self.space.values(vector)
+        errors, decay = predict(space, values)
+        self._error = max(self._error, weight * errors.total)
+        self._shares = np.maximum(self._shares, weight * errors.shares)
+        self.relative = np.maximum(self.relative, relative_shares(space, values, errors.shares))
+        self._masses = np.maximum(self._masses, np.vecdot(np.abs(values), space.weights))
+        if reported:
+            self.decay = max(self.decay, decay)
+            self._metrics.append(detail_metric(space, values))
+        if self._cut is not None:
+            noise = errors.l1 / space.weights.sum(1) @ self._nearness.sum(1)
+            near, noise = total(space.comm, [np.tensordot(values, self._nearness, 2), noise])
+            if in_time is None:
+                self._cut_noise = np.maximum(self._cut_noise, noise)
+            else:  # only what stands out from the density's own errors
+                near = np.maximum(near - 3 * noise - in_time, 0)
+            self.cut_errors = np.maximum(self.cut_errors, np.abs(near) * self._leaks)
+
+    def hidden_mass(self) -> float:
+        """In the cells where the energy has a feature that their quadrature points miss."""
+        return float(total(self.space.comm, self._masses[self._hidden].sum()))
+
+    def finding(self, tolerance: float, gain: float) -> Finding:
+        """`gain` is the error of the answer over that of the densities seen."""
+        wider, allowed = None, tolerance / 4 / max(len(self._leaks), 1)
+        tight = self.cut_errors > np.maximum(allowed, 3 * self._cut_noise)
+        if self._cut is not None and tight.any() and self._error < 0.1:
+            sides = self._cut.open.copy()
+            sides[self._cut.open] = tight
+            wider = self._cut.widened(
+                sides, 0.25 if self.cut_errors.max() < 100 * tolerance else 1.0
+            )
+        error = gain * self._error + self.hidden_mass()
+        shares = gain * self._shares + self._masses * self._hidden
+        return Finding(error, shares, np.mean(self._metrics, axis=0), self.decay, wider)
+
+
+def _leak_factors(space: Space, cut: Cut, duration: float) -> Floats:
+    """By how much the mass that would leave through each open end may exceed the mass near it.
+
+    If the energy falls again beyond an end, what crosses it does not come back.
+    """
+    energy, diffusion, factors = space.equation.energy, space.equation.diffusion, []
+    inside = np.random.default_rng(0).uniform(*cut.ends.T, (2000, len(cut.ends)))
+    for axis, end in np.argwhere(cut.open):
+        distances = OUTWARD[end] * cut.widths[axis] * np.append(0, np.geomspace(0.02, 100, 30))
+        probes = np.repeat(inside[None], len(distances), axis=0)
+        probes[..., axis] = cut.ends[axis, end] + distances[:, None]
+        lowest = np.fmin.reduce(energy(probes @ cut.axes), axis=1)
+        strip = STRIP * cut.widths[axis] / np.linalg.norm(np.linalg.inv(cut.axes)[:, axis])
+        falls = (lowest[1:] < lowest[0] - diffusion).any()
+        factors.append(max(1.0, diffusion * duration / strip**2) if falls else 1.0)
+    return np.array(factors)

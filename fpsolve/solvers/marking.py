@@ -1,0 +1,47 @@
+"""From each cell's share of the error to the next mesh."""
+
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.meshing.refinement import refine
+from fpsolve.meshing.triangulation import Triangulation
+
+
+def refine_to_goal(
+    mesh: Triangulation, shares: Floats, metric: Floats, degree: int, goal: float, most_cells: float
+) -> Triangulation:
+    """The smallest mesh that should cut the error to `goal` of itself, or the best that fits.
+
+    A halving divides a cell's share by 2^rate, so the cheapest mesh halves each cell until its
+    share is under one threshold. Conformity adds further cuts, so thresholds are tried for real.
+    """
+    rate, shares = 0.9 * (degree + 1) / mesh.dim, np.nan_to_num(shares, nan=0, posinf=1e300)
+    if not shares.max() > 0:
+        return mesh
+    shares = np.maximum(shares / shares.max(), 1e-100)
+    heights = np.log2(shares) / (rate + 1)
+
+    def levels(threshold: float) -> Floats:
+        # The margin keeps cells that are alike by symmetry together, whatever their rounding.
+        return np.maximum(np.ceil(heights - threshold + 1e-4), 0)
+
+    def meets_goal(pieces: Floats) -> bool:
+        return bool(shares @ pieces**-rate <= goal * shares.sum())
+
+    high, low = 0.0, -0.5
+    while not meets_goal(2 ** levels(low)):
+        low -= 0.5
+    best, enough = mesh, False
+    while high - low > 0.05:
+        middle = (low + high) / 2
+        wanted = np.minimum(levels(middle), 2 * mesh.dim)
+        finer, ancestors = mesh, None
+        if (2**wanted).sum() <= most_cells:
+            finer, ancestors = refine(mesh, wanted.astype(np.int64), metric)
+        if ancestors is None or len(finer.cells) > most_cells:
+            low = middle
+        elif meets_goal(np.maximum(np.bincount(ancestors), 2 ** levels(middle))):
+            low, best, enough = middle, finer, True
+        else:
+            high, best = middle, best if enough else finer
+    return best
