@@ -160,7 +160,7 @@ class KnownProblem:
 
 def draw(seed: int, dim: int | None = None, digits: tuple[float, float] = (2, 7)) -> KnownProblem:
     rng = np.random.default_rng(seed)
-    dim = dim or int(rng.choice([1, 2, 3], p=[0.35, 0.45, 0.2]))
+    dim = dim or int(rng.choice([1, 2, 3], p=[0.35, 0.5, 0.15]))
     tolerance, steady = 10 ** -rng.uniform(*digits), rng.random() < 0.3
     point, last = bool(rng.random() < 0.4), 10 ** rng.uniform(-0.3, 1)
     clock = np.sort([last, *last * 10 ** rng.uniform(-1.2, -0.1, rng.integers(3))])

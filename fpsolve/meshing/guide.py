@@ -14,13 +14,13 @@ class Guide:
 
     points: Floats  # (n, d)
     precisions: Floats  # (n, d, d): the inverse covariance of the finest detail at each point
-    reported: Bools  # whether the density is wanted at the point's time, or only passes through
+    reported: Bools  # where a transient is wanted; elsewhere a rougher first mesh will do
     earliest: float = 0.0  # details from before this time are forgotten by the output times
 
     @cached_property
     def metric(self) -> Floats:
         """The precision that is typical of the points."""
-        return self.precisions[self.reported].mean(0)
+        return self.precisions[self.reported | ~self.reported.any()].mean(0)
 
 
 def balanced_inverse(matrix: Floats) -> Floats:

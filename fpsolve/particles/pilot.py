@@ -182,7 +182,7 @@ def settle(equation: Equation, region: Region, tolerance: float) -> Guide | None
     # At equilibrium all three are the same for a parabola; the slopes also show kinks and walls.
     spread = balanced_inverse(covariance(points)) if len(points) > 4 * region.dim else 0
     precisions = (cloud.stiffness()[low] + slopes.T @ slopes / len(points) + spread) / 2
-    return Guide(points, precisions, np.ones(len(points), bool))
+    return Guide(points, precisions, np.zeros(len(points), bool))
 
 
 def _wander(cloud: _Cloud, steps: Floats, count: int) -> Floats:

@@ -12,7 +12,6 @@ from fpsolve.problem.formula import Formula
 from fpsolve.problem.problem import Start
 from fpsolve.solvers.adaptivity import Finding, Survey
 from fpsolve.solvers.assessment import Assessor, Estimate
-from fpsolve.solvers.first_mesh import path_tolerance
 from fpsolve.solvers.lookout import Lookout
 from fpsolve.solvers.numerics import Numerics
 from fpsolve.solvers.transient import Frame, Watch, integrate_in_time
@@ -46,11 +45,12 @@ class Evolution:
         assessor = Assessor(space, self.observables, self.numerics.tolerance)
         return [
             Estimate(space, frame, assessor.observe(space.values(frame.vector)))
-            for frame in self._frames(space, None)[0]
+            for frame in self._frames(space, None, 1.0)[0]
         ]
 
     def survey(self, space: Space, cut: Cut | None) -> Survey:
-        lower = self._solve(space, cut)
+        # A solve that is only compared with has a larger error in space to hide its time steps in.
+        lower = self._solve(space, cut, slack=3.0 if self.numerics.degree is None else 1.0)
         return Survey(self._finding(lower, self._gain(lower)), lambda: self._verify(lower, cut))
 
     def _gain(self, solved: _Solved) -> float:
@@ -60,32 +60,33 @@ class Evolution:
         return float(np.clip(solved.lookout.decay, 0.25, 1))
 
     def _finding(self, solved: _Solved, gain: float) -> Finding:
-        finding = solved.lookout.finding(self.numerics.tolerance, gain)
+        finding = solved.lookout.finding(gain)
         blown_up = not np.isfinite(solved.frames[-1].error)
         return replace(finding, error=max(finding.error, 1.0)) if blown_up else finding
 
-    def _frames(self, space: Space, watch: Watch | None) -> tuple[list[Frame], Floats]:
+    def _frames(
+        self, space: Space, watch: Watch | None, slack: float
+    ) -> tuple[list[Frame], Floats]:
         tolerance = self.numerics.tolerance
         load = start_load(space, self.start, tolerance / 10)
         space = space.confined(
             load.highest_energy, tolerance / (1 + self.times[-1] / space.diffusion_time)
         )
-        in_time = max(tolerance * self._time_share, 1e-13)
+        in_time = max(slack * tolerance * self._time_share, 1e-13)
         return list(integrate_in_time(space, load.vector, self.times, in_time, watch)), load.errors
 
-    def _solve(self, space: Space, cut: Cut | None) -> _Solved:
+    def _solve(self, space: Space, cut: Cut | None, slack: float = 1.0) -> _Solved:
         if self._last is not None:
             known = self._last.lookout.space
             if known.partition is space.partition and known.degree == space.degree:
                 return self._last
-        self._last, tolerance, end = None, self.numerics.tolerance, self.times[-1]
-        lookout, watch = Lookout(space, cut, end), None
+        self._last, end = None, self.times[-1]
+        lookout, watch = Lookout(space, cut, end, self.numerics.tolerance), None
         if end > 0:
             first = self.earliest or self.times[0] / 8
             between = np.union1d(np.geomspace(first, end, 10), np.linspace(first, end, 6))
-            weight = tolerance / path_tolerance(tolerance)
-            watch = Watch(between[:-1], lambda vector, error: lookout.see(vector, weight, error))
-        frames, start_errors = self._frames(space, watch)
+            watch = Watch(between[:-1], lookout.see_passing)
+        frames, start_errors = self._frames(space, watch, slack)
         for frame in spread(frames, SURVEYED_FRAMES):
             lookout.see(frame.vector)
         self._last = _Solved(frames, start_errors, lookout)
@@ -119,7 +120,7 @@ class Evolution:
         if worst.cause.startswith(("the observable", "the time")) and tolerance < error < np.inf:
             self._time_share, self._last = self._time_share / min(2 * error / tolerance, 1e3), None
         shares = _normalised(space, shares) + _normalised(space, predicted.shares)
-        if error > 5 * predicted.error:  # the error was not made where it shows
+        if error > 5 * predicted.error and not answer.lookout.carried:  # made at a barrier, then
             shares = shares + 2 * _normalised(space, answer.lookout.relative)
         return estimates, replace(predicted, error=error, shares=shares)
 

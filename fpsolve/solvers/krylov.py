@@ -49,7 +49,7 @@ class Krylov:
     def solutions(self, spans: Floats, back: int) -> tuple[Floats, Floats]:
         """Coefficients after each span of time, and their relative errors.
 
-        The error is the L2 distance from the solution with `back` fewer vectors.
+        The error is taken as half the L2 distance from the solution with `back` fewer vectors.
         """
         best, defects = self._solutions(spans, self.size)
         change = np.zeros_like(best) if self.exact else best.copy()
@@ -57,7 +57,7 @@ class Krylov:
             if not self.exact:
                 change[:, : self.size - back] -= self._solutions(spans, self.size - back)[0]
             # A leak over a high barrier is too slow to show in the change, but adds up in time.
-            errors = np.maximum(self.norms(change), defects * spans / self.shift / 100)
+            errors = np.maximum(self.norms(change) / 2, defects * spans / self.shift / 100)
             errors /= self.norms(best)
         return best, np.where(np.isfinite(self.norms(best) + errors), errors, np.inf)
 

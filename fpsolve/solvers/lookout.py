@@ -7,12 +7,14 @@ from fpsolve.meshing.cut import OUTWARD, STRIP, Cut
 from fpsolve.meshing.features import hidden_features
 from fpsolve.parallel import total
 from fpsolve.solvers.adaptivity import Finding
+from fpsolve.solvers.first_mesh import path_tolerance
 from fpsolve.solvers.indicators import detail_metric, predict, relative_shares
 from fpsolve.spaces.space import Space
 
 
 class Lookout:
-    def __init__(self, space: Space, cut: Cut | None, duration: float) -> None:
+    def __init__(self, space: Space, cut: Cut | None, duration: float, tolerance: float) -> None:
+        self._tolerance, self.carried = tolerance, False
         self.space, self.decay, self._error = space, 0.0, 0.0
         self._shares, self.relative, self._masses = np.zeros((3, len(space.partition.cells)))
         self._metrics: list[Floats] = []
@@ -25,11 +27,14 @@ class Lookout:
         energy, scale = space.equation.energy, space.equation.diffusion / 10
         self._hidden = hidden_features(energy, space.partition.cells, space.element.points, scale)
 
-    def see(self, vector: Floats, weight: float = 1.0, in_time: float | None = None) -> None:
-        """The errors of a density that is only passed through count for less.
+    def see_passing(self, vector: Floats, in_time: float, carried: bool) -> None:
+        """Between output times errors count for less, though those that are carried along add up."""
+        self.carried |= carried
+        weight = self._tolerance / path_tolerance(self._tolerance)
+        self.see(vector, weight ** (0.5 if carried else 1), in_time)
 
-        Such a density comes with `in_time`, the error that the time steps have left in it.
-        """
+    def see(self, vector: Floats, weight: float = 1.0, in_time: float | None = None) -> None:
+        """`in_time` is the error that the time steps have left in a density that is not reported."""
         reported = in_time is None
         space, values = self.space, self.space.values(vector)
         errors, decay = predict(space, values)
@@ -53,8 +58,9 @@ class Lookout:
         """In the cells where the energy has a feature that their quadrature points miss."""
         return float(total(self.space.comm, self._masses[self._hidden].sum()))
 
-    def finding(self, tolerance: float, gain: float) -> Finding:
+    def finding(self, gain: float) -> Finding:
         """`gain` is the error of the answer over that of the densities seen."""
+        tolerance = self._tolerance
         wider, allowed = None, tolerance / 4 / max(len(self._leaks), 1)
         tight = self.cut_errors > np.maximum(allowed, 3 * self._cut_noise)
         if self._cut is not None and tight.any() and self._error < 0.1:

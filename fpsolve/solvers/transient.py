@@ -36,15 +36,19 @@ class Watch:
     """Sees the density on its way, at those of these times that the Krylov spaces get about right."""
 
     times: Floats
-    see: Callable[[Floats, float], None]  # takes the vector and its error
+    see: Callable[[Floats, float, bool], None]  # the vector, its error, and whether it is carried
 
-    def offer(self, krylov: Krylov, start: float, end: float) -> None:
+    def offer(self, krylov: Krylov, start: float, end: float, carried: bool) -> None:
+        """A density that the drift carries far is seen often, so that its path has no gaps."""
         spans = self.times[(self.times > start) & (self.times <= end)] - start
-        if len(spans):
+        if carried:
+            spans = np.union1d(spans, (end - start) * np.arange(1, 7) / 6)
+            spans = spans[start + spans >= self.times[0]]
+        if end > start and len(spans):
             coefficients, errors = krylov.solutions(spans, 2)
             for row, error in zip(coefficients, errors.tolist(), strict=True):
                 if error < 0.2:
-                    self.see(row @ krylov.basis[: krylov.size], error)
+                    self.see(row @ krylov.basis[: krylov.size], error, carried)
 
 
 def integrate_in_time(
@@ -82,7 +86,7 @@ def integrate_in_time(
                 reach = 2 * span or min(spans[0], reach, 30 * shift) / 16
             error = last.error
             if watch is not None:
-                watch.offer(krylov, before, now)
+                watch.offer(krylov, before, now, carried=not served)
             hopeless = restarts > MOST_RESTARTS or reach < spans[0] * 1e-9
             if hopeless or _has_blown_up(space, last.vector):
                 yield from [Frame.of(krylov.basis[0].copy(), np.inf)] * len(times)
@@ -97,10 +101,10 @@ def _converge(
     """Grow the space, with a check after every `stride` vectors. Returns coefficients and errors."""
     watched, back = np.array(spread(spans.tolist(), 8)), min(stride, 4)
     accuracy, missing = tolerance * min(1, np.sqrt(krylov.shift / spans[-1])), 1.0
-    while not krylov.exact and krylov.size < LARGEST_BASIS and missing > tolerance / 2:
+    while not krylov.exact and krylov.size < LARGEST_BASIS and missing > 0.7 * tolerance:
         # A late vector has a small part in the answer, so an iterative solver need not work as hard.
         krylov.grow(min(accuracy / missing, 1e-2))
-        if krylov.size >= 8 and krylov.size % stride == 0:
+        if krylov.size >= 2 * back + 2 and krylov.size % stride == 0:
             missing = min(1.0, krylov.solutions(watched, back)[1].max())
     return krylov.solutions(spans, back)
 

@@ -1,7 +1,7 @@
 """PETSc's solvers, chosen and checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from petsc4py import PETSc
 
@@ -23,6 +23,19 @@ INCOMPLETE = {
     "ksp_max_it": 900,
     "pc_type": "bjacobi",
 }
+# Factors in single precision take half the memory and time, and a few iterations mend them.
+SINGLE = (
+    INCOMPLETE
+    | DIRECT
+    | {
+        "ksp_type": "fgmres",
+        "ksp_max_it": 30,
+        "pc_precision": "single",
+        "mat_mumps_cntl_1": 0.0,  # no pivoting and no scaling: the iterations show if that went wrong
+        "mat_mumps_icntl_8": 0,
+        "mat_mumps_icntl_7": 5,  # METIS
+    }
+)
 MULTIGRID = INCOMPLETE | {"pc_type": "hypre", "pc_hypre_boomeramg_strong_threshold": 0.6}
 
 
@@ -32,6 +45,12 @@ class Method:
 
     choices: tuple[Mapping[str, object], ...] = (DIRECT,)
     overrides: Mapping[str, object] = field(default_factory=dict)  # the user's
+
+    def factors_first(self) -> "Method":
+        """For a matrix with no mass term, on which ILU needs hundreds of iterations."""
+        return replace(
+            self, choices=tuple(sorted(self.choices, key=lambda c: c["pc_type"] != "lu"))
+        )
 
     def options(self) -> list[Mapping[str, object]]:
         if not self.overrides:
@@ -46,11 +65,14 @@ class LinearSolver:
 
     def __init__(self, matrix: PETSc.Mat, method: Method) -> None:
         self._matrix, (self._solution, self._load) = matrix, matrix.createVecs()
+        # Single precision has too few exponents for the entries in SI units.
+        self._scale = 1 / (matrix.norm(PETSc.NormType.INFINITY) or 1.0)
+        matrix.scale(self._scale)
         self._overrides, self._choices = method.overrides, method.options()
         self._ksp = self._set_up(self._choices.pop(0))
 
     def __call__(self, load: Floats, accuracy: float) -> Floats:
-        self._load.array[:] = load
+        self._load.array[:] = self._scale * load
         while True:
             if "ksp_rtol" not in self._overrides:
                 self._ksp.setTolerances(rtol=max(accuracy, FULL_ACCURACY), atol=0.0)

@@ -2,21 +2,25 @@
 
 import math
 
-from fpsolve.spaces.linear import DIRECT, INCOMPLETE, MULTIGRID, Method
+from fpsolve.spaces.linear import DIRECT, INCOMPLETE, MULTIGRID, SINGLE, Method
 
-LARGEST_DIRECT_3D = 60_000  # unknowns; beyond this, iterating is quicker than factorising
+# The unknowns up to which factors in double, and then in single precision are quickest in 3D.
+LARGEST_DOUBLE, LARGEST_SINGLE = 15_000, 250_000
 
 
 def unknowns(dim: int, cells: float, degree: int) -> float:
     return cells * degree**dim / math.factorial(dim)
 
 
-def bytes_needed(dim: int, cells: float, degree: int, direct: bool, ranks: int) -> float:
-    """For one solve and its estimate, with the fill of nested dissection on a compact domain."""
+def bytes_needed(dim: int, cells: float, degree: int, ranks: int, factors: float = 0.0) -> float:
+    """For a solve and its estimate; `factors` is 1 for an LU factorisation, and 0 for iterations.
+
+    The fill is that of nested dissection on a compact domain.
+    """
     nodes, inner = math.comb(degree + dim, dim), math.comb(degree - 1, dim)
     n, entries = max(unknowns(dim, cells, degree), 2.0), cells * (nodes - inner) ** 2
     fill = {1: 300 * cells, 2: 40 * n * math.log2(n), 3: 200 * n ** (4 / 3)}[dim]
-    solver = fill + 12 * entries if direct else 12 * entries + 1200 * n
+    solver = factors * fill + 16 * entries if factors or dim == 1 else 10 * entries + 1200 * n
     samples = cells * (degree + 2) ** dim * 8 * (4 + 2 * dim)
     return (
         solver + 12 * entries + 16 * cells * nodes * inner + 800 * n + samples + 600 * cells * ranks
@@ -24,12 +28,17 @@ def bytes_needed(dim: int, cells: float, degree: int, direct: bool, ranks: int) 
 
 
 def choose_method(dim: int, cells: float, degree: int, memory: float, ranks: int) -> Method:
-    factors_fit = dim == 1 or bytes_needed(dim, cells, degree, True, ranks) <= memory
-    if factors_fit and (dim < 3 or unknowns(dim, cells, degree) <= LARGEST_DIRECT_3D):
+    """The quickest solver that fits in memory, and those to fall back on."""
+    double = [DIRECT] * (dim == 1 or bytes_needed(dim, cells, degree, ranks, 1.0) <= memory)
+    single = [SINGLE] * (bytes_needed(dim, cells, degree, ranks, 0.55) <= memory)
+    iterative = [MULTIGRID] * (degree <= 2 or dim == 2) + [INCOMPLETE]
+    count = unknowns(dim, cells, degree) if dim == 3 else 0
+    if double and count <= LARGEST_DOUBLE:
         return Method((DIRECT,))
-    iterative = (MULTIGRID, INCOMPLETE) if degree <= 2 or dim == 2 else (INCOMPLETE,)
-    return Method(iterative + (DIRECT,) * factors_fit)
+    if count <= LARGEST_SINGLE:
+        return Method((*single, *double, *iterative))
+    return Method((*iterative, *single, *double))
 
 
 def least_bytes(dim: int, cells: float, degree: int, ranks: int) -> float:
-    return min(bytes_needed(dim, cells, degree, direct, ranks) for direct in (True, dim == 1))
+    return min(bytes_needed(dim, cells, degree, ranks, factors) for factors in (0.0, 0.55))

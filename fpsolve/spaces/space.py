@@ -79,7 +79,7 @@ class Space:
 
     def shifted_solver(self, shift: float) -> closing[CondensedSolver]:
         """Solves (M + shift K) q = load, inside a `with` block."""
-        return self._solver(self._matrices(1.0, shift))
+        return self._solver(self._matrices(1.0, shift), self.method)
 
     def pinned_solver(self, pin: Floats) -> closing[CondensedSolver]:
         """Solves (K + c e e^T) q = load, where e is the load `pin`, which is 1 at one vertex.
@@ -95,7 +95,9 @@ class Space:
                 a[cell, node, node] += np.abs(a[cell]).max((1, 2), initial=0)
                 yield cells, a
 
-        return self._solver(matrices())
+        return self._solver(
+            matrices(), self.method.factors_first() if self.degree > 2 else self.method
+        )
 
     def lowest_vertex(self) -> Floats:
         """The load that is 1 at the vertex of lowest energy, and 0 elsewhere."""
@@ -190,6 +192,8 @@ class Space:
                 cell_matrices(self.equation, self.element, cells, mass, stiffness, self._ceiling),
             )
 
-    def _solver(self, matrices: Iterator[tuple[Ints, Floats]]) -> closing[CondensedSolver]:
+    def _solver(
+        self, matrices: Iterator[tuple[Ints, Floats]], method: Method
+    ) -> closing[CondensedSolver]:
         shared = self.element.shared
-        return closing(CondensedSolver(self.numbering, shared, matrices, self.comm, self.method))
+        return closing(CondensedSolver(self.numbering, shared, matrices, self.comm, method))
