@@ -39,7 +39,8 @@ def attempt(seed: int, dim: int | None, memory: str) -> dict[str, Any]:
 
 def table(runs: list[dict[str, Any]]) -> str:
     lines = [
-        "| | runs | exit 3 | within the tolerance | median error / tolerance | worst | median seconds | most |",
+        "| | runs | exit 3 | within the tolerance | median error / tolerance | worst "
+        "| median seconds | most |",
         "| --- " * 8 + "|",
     ]
     for label, dims in (("1D", [1]), ("2D", [2]), ("3D", [3]), ("all", [1, 2, 3])):
@@ -47,8 +48,9 @@ def table(runs: list[dict[str, Any]]) -> str:
             ratios = np.array([run["true"] for run in chosen if run["met"]])
             seconds = [run["seconds"] for run in chosen]
             lines.append(
-                f"| {label} | {len(chosen)} | {len(chosen) - len(ratios)} | {(ratios <= 1).mean():.1%} "
-                f"| {np.median(ratios):.2f} | {ratios.max():.2f} | {np.median(seconds):.2g} | {max(seconds):.3g} |"
+                f"| {label} | {len(chosen)} | {len(chosen) - len(ratios)} "
+                f"| {(ratios <= 1).mean():.1%} | {np.median(ratios):.2f} | {ratios.max():.2f} "
+                f"| {np.median(seconds):.2g} | {max(seconds):.3g} |"
             )
     return "\n".join(lines)
 

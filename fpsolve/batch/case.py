@@ -114,7 +114,8 @@ def _initial(table: schema.Initial) -> Initial | None:
         case ["mean", "std"] | ["covariance", "mean"]:
             return Gaussian(**given)
     raise InputError(
-        f"initial: give point, or density, or mean with std or covariance; not {' with '.join(given)}."
+        "initial: give point, or density, or mean with std or covariance; "
+        f"not {' with '.join(given)}."
     )
 
 

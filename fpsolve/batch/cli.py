@@ -62,7 +62,7 @@ def run(
             )
         if comm.rank == 0:
             console.print_table(table(results))
-            closing = f"{results.status}, in {results.seconds['total']:.1f} s. The results are in {folder}."
+            closing = f"{results.status}, in {results.seconds['total']:.1f} s. Results: {folder}"
             print(*verdict(results), closing, sep="\n", flush=True)
         comm.Barrier()
         return EXIT[results.status]

@@ -12,7 +12,7 @@ from fpsolve.meshing.triangulation import Triangulation
 def mesh_box(ends: Floats, counts: Sequence[int]) -> Triangulation:
     """A regular grid, with each of its boxes cut into d! simplices along the main diagonal."""
     dim = len(ends)
-    axes = [np.linspace(*pair, count + 1) for pair, count in zip(ends, counts, strict=True)]
+    axes = [np.linspace(a, b, count + 1) for (a, b), count in zip(ends, counts, strict=True)]
     points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
     numbers = np.arange(points.size // dim).reshape(points.shape[:-1])
     strides = np.array(numbers.strides) // numbers.itemsize

@@ -138,7 +138,7 @@ class Cells:
         return self.points(corners(self.dim).mean(0, keepdims=True))[:, 0]
 
     def hulls(self, pieces: Floats | None = None) -> Floats:
-        """Points whose convex hull holds each cell, or the simplex with these reference vertices."""
+        """Points whose convex hull holds each cell, or a piece with these reference vertices."""
         pieces = corners(self.dim) if pieces is None else pieces
         hull = self.points(pieces)
         if self.bulges is None:

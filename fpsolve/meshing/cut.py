@@ -85,7 +85,7 @@ class Cut:
         return self._moved(self.ends + by * sides * OUTWARD * self.widths[:, None])
 
     def _moved(self, ends: Floats) -> "Cut":
-        """If that would leave the user's box, the cut stops at its walls, and is no longer turned."""
+        """A cut that would leave the user's box stops at its walls, and is no longer turned."""
         moved = replace(self, ends=np.where(self.open, ends, self.ends))
         if moved._fits():
             return moved

@@ -101,7 +101,7 @@ def _locate(
 def _unbend(
     x: float, y: float, z: float, bulges: Floats, row: int, pairs: Ints
 ) -> tuple[float, float, float]:
-    """Solve r + sum_ij 4 l_i l_j bulge_ij = (x, y, z) by Newton's method; far outside if it fails."""
+    """Solve r + sum_ij 4 l_i l_j bulge_ij = (x, y, z) by Newton's method, or give -1."""
     u, v, w = x, y, z
     for _ in range(20):
         weights = (1 - u - v - w, u, v, w)

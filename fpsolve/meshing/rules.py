@@ -50,7 +50,7 @@ def changes_sign(values: Floats) -> Bools:
 
 
 def crossings(along: Callable[[Floats, Ints], Floats], count: int) -> Floats:
-    """For each line i, the t in (0, 1) at which along(t, i) is zero; 1/2 if the ends agree in sign."""
+    """For each line i, the t in (0, 1) at which along(t, i) is zero; 1/2 if there is none."""
     from scipy.optimize.elementwise import find_root  # slow to import, and rarely needed
 
     found = find_root(

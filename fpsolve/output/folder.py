@@ -14,7 +14,7 @@ PIECE = re.compile(rf"{PIECES}/({'|'.join(SERIES)})_\d+(_\d+)?\.p?vtu")
 
 
 class Folder:
-    """For rank 0. A file goes into the manifest before it is written, so a killed run is known too."""
+    """For rank 0. A file is in the manifest before it is written, so a killed run is known."""
 
     def __init__(self, path: Path, force: bool) -> None:
         """Refuse a folder that cannot take the results; nothing is written yet."""
@@ -52,7 +52,7 @@ class Folder:
         if (path / MANIFEST).exists():
             if not self._force:
                 raise InputError(
-                    f"--out: {path} holds an earlier run. Add --force to replace it, or name another folder."
+                    f"--out: {path} holds an earlier run. Add --force, or name another folder."
                 )
             ours = set(
                 filter(_may_be_ours, (path / MANIFEST).read_text(errors="replace").splitlines())
@@ -60,9 +60,7 @@ class Folder:
         for file in (*path.glob("*"), *path.glob(f"{PIECES}/*")):
             name = file.relative_to(path).as_posix()
             if (_may_be_ours(name) and name not in ours) or (name == PIECES and not file.is_dir()):
-                raise InputError(
-                    f"--out: {file} was not written by fpsolve, and would be lost. Name another folder."
-                )
+                raise InputError(f"--out: {file} was not written by fpsolve. Name another folder.")
         return ours
 
 

@@ -16,7 +16,7 @@ img { max-width: 100%; }
 pre { background: #f4f4f4; padding: 1em; white-space: pre-wrap; overflow-wrap: anywhere; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 td, th { border-bottom: 1px solid #ddd; padding: 0.2em 0.9em; text-align: right; }
-.ok { color: #17702c; } .bad { color: #b3261e; }
+h1 span { color: #b3261e; } h1 .ok { color: #17702c; }
 """
 
 
@@ -27,7 +27,7 @@ def report(results: Results, title: str, description: str, case: str) -> str:
         '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">',
         _tag("title", title),
         f"<style>{STYLE}</style>",
-        f'<h1>{escape(title)}: <span class="{"ok" if status == "ok" else "bad"}">{status}</span></h1>',
+        f'<h1>{escape(title)}: <span class="{results.status}">{status}</span></h1>',
         *(_tag("p", line) for line in verdict(results)),
         _table(header, rows),
     ]

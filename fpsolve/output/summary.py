@@ -31,6 +31,7 @@ def summarise(results: Results, probes: Floats) -> Record:
         "seconds": results.seconds,
     }
     particles: Record = {}
+    series: list[Record] = []
     if results.transient:
         summary["transient"] = [_density(frame.density, probes) for frame in results.transient]
     if results.steady:
@@ -58,7 +59,8 @@ def summarise(results: Results, probes: Floats) -> Record:
                 "duration": run.duration,
             }
         else:
-            particles.setdefault("transient", []).append({"time": frame.density.time} | record)
+            particles["transient"] = series
+            series.append({"time": frame.density.time} | record)
     if validation := results.validation:
         tests = [asdict(test) for test in validation.tests]
         summary["particles"] = particles
@@ -89,7 +91,7 @@ def verdict(results: Results) -> list[str]:
     if results.steady and isinstance(steady := results.steady.density, SteadyState):
         how = {
             "solved": "The solved steady state",
-            "gibbs": "The steady solve is ill-conditioned, as behind high barriers. The projected Gibbs density",
+            "gibbs": "The steady solve is ill-conditioned. In its place, the projected Gibbs density",
         }[steady.method]
         distance = f"{steady.gibbs_distance:.1e} from exp(-E/D)/Z"
         lines.append(f"{how} is {distance}, and log Z is {steady.log_z:.8g}.")
@@ -102,8 +104,8 @@ def verdict(results: Results) -> list[str]:
         )
     if results.steady and (kept := results.steady.particles) and kept.run.start == "steady":
         lines.append(
-            "The steady state's particles could not relax to it from the initial law. They began in "
-            f"it, and were tested for staying there until t = {kept.run.duration:.3g}."
+            "The steady state's particles could not relax to it from the initial law. "
+            f"They began in it, and were tested for staying there until t = {kept.run.duration:.3g}."
         )
     return lines
 
@@ -125,8 +127,10 @@ def _row(frame: Frame) -> list[str]:
 
 
 def _density(density: Density, probes: Floats) -> Record:
-    names = "mass mean covariance observables negative_mass gibbs_distance error_estimate unknowns degree"
-    record = {name: getattr(density, name) for name in names.split()}
+    names = ["mass", "mean", "covariance", "observables", "negative_mass", "gibbs_distance"]
+    record = {
+        name: getattr(density, name) for name in [*names, "error_estimate", "unknowns", "degree"]
+    }
     record |= {"probes": density(probes) if len(probes) else [], "flux": {}}
     if isinstance(density, SteadyState):
         return record | {

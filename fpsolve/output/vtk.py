@@ -66,7 +66,8 @@ def _write_piece(path: str, piece: Piece) -> None:
 def _index(piece: Piece, sources: list[str]) -> str:
     def arrays(tag: str, data: dict[str, Floats]) -> list[str]:
         rows = [
-            f'<PDataArray type="Float64" Name="{name}" NumberOfComponents="{1 if values.ndim == 1 else 3}"/>'
+            f'<PDataArray type="Float64" Name="{name}" '
+            f'NumberOfComponents="{1 if values.ndim == 1 else 3}"/>'
             for name, values in data.items()
         ]
         return [f"<{tag}>", *rows, f"</{tag}>"]

@@ -45,7 +45,7 @@ def normal_pair(bits: np.uint64) -> tuple[float, float]:
 
 @numba.njit(cache=True, **OPTIONS)
 def fill_normals(normals: Floats, bits: Ints, first: int, draw: int, seed: int) -> None:
-    """Four normals for each particle of a block, as (4 * BLOCK,); `bits` is (2 * BLOCK,) scratch."""
+    """Four normals for each particle of a block, as (4 * BLOCK,); `bits` is scratch."""
     # Two plain loops vectorise better than one.
     for i in range(BLOCK):
         bits[i], bits[BLOCK + i] = philox(first + i, draw, seed)

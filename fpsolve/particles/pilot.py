@@ -52,7 +52,7 @@ class _Cloud:
             slopes * spans * relaxed(rates * spans),
         )
         points, inside = self.points.copy(), np.zeros(len(rates), bool)
-        # A kick that would leave the domain is turned round, so that a wall does not hold the step back.
+        # A kick that would leave the domain is turned round, or walls would keep the steps short.
         for signs in product((1, -1), repeat=self.region.dim):
             left = np.flatnonzero(~inside)
             if len(left):

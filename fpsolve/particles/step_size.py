@@ -69,7 +69,7 @@ def _longest_sensible(dynamics: Dynamics, count: int) -> float:
 
 
 def _bias(dynamics: Dynamics, start: Swarm, times: Floats, step: float) -> tuple[float, float]:
-    """Bounds on the largest change that halving the step makes in a mean, in standard deviations."""
+    """Bounds on the largest change in a mean, in standard deviations, if the step is halved."""
     coarse, fine = (replace(start, blocks=start.blocks.copy()) for _ in range(2))
     least = most = 0.0
     for span in np.diff(times, prepend=0).tolist():

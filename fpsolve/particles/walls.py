@@ -73,7 +73,7 @@ def _cut(facets: Cells, parts: int) -> Floats:
 
 
 def _sort_into_buckets(facets: Cells, counts: Ints, width: Floats) -> Buckets:
-    """List facets by the boxes of pieces no larger than a bucket: a slanted one's own box is loose."""
+    """List facets by the boxes of bucket-sized pieces: a slanted one's own box is loose."""
     size = (np.ptp(facets.vertices, axis=1) / width).max(1)
     parts = 2 ** np.ceil(np.log2(np.maximum(size, 1))).astype(np.int64)
     pieces, owners = [], []

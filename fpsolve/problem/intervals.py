@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from fpsolve.arrays import Field, Floats
+from fpsolve.arrays import Bools, Field, Floats
 
 type Interval = tuple[Floats, Floats]
 type Rule = Callable[..., Interval]
@@ -49,7 +49,7 @@ def power(a: Interval, b: Interval) -> Interval:
 
 
 def cosine(a: Interval) -> Interval:
-    def reaches(angle: float) -> Floats:
+    def reaches(angle: float) -> Bools:
         return np.floor((a[1] - angle) / (2 * np.pi)) >= (a[0] - angle) / (2 * np.pi)
 
     lower, upper = hull(np.cos(a[0]), np.cos(a[1]))
@@ -67,7 +67,9 @@ def angle(y: Interval, x: Interval) -> Interval:
 
 
 def is_zero(a: Interval) -> Interval:
-    return 1.0 * ((a[0] == 0) & (a[1] == 0)), 1.0 * ((a[0] <= 0) & (a[1] >= 0))
+    return np.where((a[0] == 0) & (a[1] == 0), 1.0, 0.0), np.where(
+        (a[0] <= 0) & (a[1] >= 0), 1.0, 0.0
+    )
 
 
 def where(condition: Interval, a: Interval, b: Interval) -> Interval:

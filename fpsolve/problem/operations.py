@@ -76,8 +76,8 @@ OPERATIONS: dict[str, Operation] = {
         np.power, intervals.power, "{0} ** {1}", "where(a == 0, 0, r*(da*b/a + log(a)*db))", "a"
     ),
     "^n": _binary(_integer_power, _integer_power_bounds, "{0} ** {1}", "b*a^(b - 1)*da"),
-    "<0": _step(lambda a: 1.0 * (a < 0), "1.0 if {0} < 0.0 else 0.0"),
-    "<=0": _step(lambda a: 1.0 * (a <= 0), "1.0 if {0} <= 0.0 else 0.0"),
+    "<0": _step(lambda a: (a < 0).astype(float), "1.0 if {0} < 0.0 else 0.0"),
+    "<=0": _step(lambda a: (a <= 0).astype(float), "1.0 if {0} <= 0.0 else 0.0"),
     "==0": Operation(
         lambda a: 1.0 * (a == 0), intervals.is_zero, "1.0 if {0} == 0.0 else 0.0", "0", "a"
     ),

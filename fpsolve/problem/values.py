@@ -1,6 +1,6 @@
 """Numbers as users give them: plain, or as formulas of the parameters such as "2*pi"."""
 
-import math
+import sys
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -22,7 +22,7 @@ def number(value: Any, key: str, parameters: Parameters | None = None) -> float:
         value = formula.graph.constants[formula.root]
     if isinstance(value, bool) or not isinstance(value, Real):
         raise InputError(f"{key}: expected a number, not {shorten(repr(value))}.")
-    if not -math.inf < value < math.inf or abs(value) > np.finfo(float).max.item():
+    if not abs(value) <= sys.float_info.max:  # type: ignore[operator]
         raise InputError(f"{key}: expected a finite number, not {shorten(str(value))}.")
     return float(value)
 

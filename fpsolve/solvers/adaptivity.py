@@ -45,7 +45,7 @@ class Finding:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """A first look, which is cheap; `verify` finishes the work and estimates its error in earnest."""
+    """A cheap first look; `verify` finishes the work and estimates its error in earnest."""
 
     finding: Finding
     verify: Callable[[], tuple[list[Estimate], Finding]]
@@ -90,7 +90,8 @@ class Refiner:
         if not numerics.estimate:
             return Outcome(task.bare(self._space(plan)[0]))
         best: tuple[float, list[Estimate]] | None = None
-        survey, history, meshed = None, [], None
+        history: list[tuple[int, float]] = []
+        survey, meshed = None, None
         for _ in range(MOST_ROUNDS):
             if plan.mesh is not meshed:
                 meshed, (space, ancestors) = plan.mesh, self._space(plan)
@@ -171,6 +172,8 @@ class Refiner:
         degree, memory = self._highest(plan.degree), self.numerics.memory
         method = size.choose_method(self.dim, len(mesh.cells), degree, memory, self.comm.size)
         method = replace(method, overrides=self.numerics.petsc)
+        if mesh is not plan.mesh:
+            method = method.factors_first()
         return Space(self.equation, Partition(mesh, self.comm), plan.degree, method), ancestors
 
     def _improve(self, plan: _Plan, finding: Finding) -> _Plan | str:

@@ -1,7 +1,7 @@
 """The steady task: the solved steady state, judged against exp(-E/D) / Z."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,8 +36,7 @@ class Equilibrium:
     outside: float = 0.0  # the mass beyond the cut
 
     def bare(self, space: Space) -> list[Estimate]:
-        found = self._verify(space)[0][0]
-        return [SteadyEstimate(**vars(found) | {"error": None})]
+        return [replace(self._verify(space)[0][0], error=None)]
 
     def survey(self, space: Space, cut: Cut | None) -> Survey:
         """The answer is known, so the mesh can be made for it without any solve."""

@@ -62,7 +62,7 @@ class Krylov:
         return best, np.where(np.isfinite(self.norms(best) + errors), errors, np.inf)
 
     def _solutions(self, spans: Floats, size: int) -> tuple[Floats, Floats]:
-        """In the first `size` vectors; and how much of each a solve would take out of their span."""
+        """In the first `size` vectors; and how much a solve would take out of their span."""
         action = self._action[:size, :size].copy()
         action[0] = np.eye(size)[0]
         # Give the first vector unit length too, or the units of length would unbalance the matrix.

@@ -28,13 +28,13 @@ class Lookout:
         self._hidden = hidden_features(energy, space.partition.cells, space.element.points, scale)
 
     def see_passing(self, vector: Floats, in_time: float, carried: bool) -> None:
-        """Between output times errors count for less, though those that are carried along add up."""
+        """Between output times errors count for less, though those carried along add up."""
         self.carried |= carried
         weight = self._tolerance / path_tolerance(self._tolerance)
         self.see(vector, weight ** (0.5 if carried else 1), in_time)
 
     def see(self, vector: Floats, weight: float = 1.0, in_time: float | None = None) -> None:
-        """`in_time` is the error that the time steps have left in a density that is not reported."""
+        """`in_time` is the time steps' error in a density that is not reported."""
         reported = in_time is None
         space, values = self.space, self.space.values(vector)
         errors, decay = predict(space, values)
@@ -80,7 +80,7 @@ def _leak_factors(space: Space, cut: Cut, duration: float) -> Floats:
     If the energy falls again beyond an end, what crosses it does not come back.
     """
     energy, diffusion, factors = space.equation.energy, space.equation.diffusion, []
-    inside = np.random.default_rng(0).uniform(*cut.ends.T, (2000, len(cut.ends)))
+    inside = np.random.default_rng(0).uniform(cut.ends[:, 0], cut.ends[:, 1], (2000, len(cut.ends)))
     for axis, end in np.argwhere(cut.open):
         distances = OUTWARD[end] * cut.widths[axis] * np.append(0, np.geomspace(0.02, 100, 30))
         probes = np.repeat(inside[None], len(distances), axis=0)

@@ -33,7 +33,7 @@ class Frame:
 
 @dataclass(frozen=True, eq=False)
 class Watch:
-    """Sees the density on its way, at those of these times that the Krylov spaces get about right."""
+    """Sees the density on its way, at those of these times that a Krylov space gets about right."""
 
     times: Floats
     see: Callable[[Floats, float, bool], None]  # the vector, its error, and whether it is carried
@@ -98,11 +98,11 @@ def integrate_in_time(
 def _converge(
     krylov: Krylov, spans: Floats, tolerance: float, stride: int
 ) -> tuple[Floats, Floats]:
-    """Grow the space, with a check after every `stride` vectors. Returns coefficients and errors."""
+    """Grow the space, with a check every `stride` vectors. Returns coefficients and errors."""
     watched, back = np.array(spread(spans.tolist(), 8)), min(stride, 4)
     accuracy, missing = tolerance * min(1, np.sqrt(krylov.shift / spans[-1])), 1.0
     while not krylov.exact and krylov.size < LARGEST_BASIS and missing > 0.7 * tolerance:
-        # A late vector has a small part in the answer, so an iterative solver need not work as hard.
+        # A late vector has a small part in the answer, so an iterative solver may stop early.
         krylov.grow(min(accuracy / missing, 1e-2))
         if krylov.size >= 2 * back + 2 and krylov.size % stride == 0:
             missing = min(1.0, krylov.solutions(watched, back)[1].max())

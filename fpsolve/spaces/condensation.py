@@ -64,7 +64,7 @@ class CondensedSolver:
         self._solve.close()
 
     def _allocate(self, rows: Ints, first: int, comm: Comm) -> PETSc.Mat:
-        """A matrix with room for each cell's entries, counted as if no two cells had one in common."""
+        """A matrix with room for each cell's entries, as if no two cells had one in common."""
         size, shared = len(self._skeleton), rows.shape[1]
         here = (rows >= first) & (rows < first + size)
         own = here.sum(1, keepdims=True)

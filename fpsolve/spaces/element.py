@@ -61,7 +61,7 @@ class Element:
 
     @cached_property
     def modes(self) -> list[Floats]:
-        """For each degree, the same for the coefficients of that degree's orthonormal polynomials."""
+        """For each degree, the same for the coefficients of its orthonormal polynomials."""
         kind, cell = basix.PolynomialType.legendre, CELL_TYPES[self.dim]
         table = basix.tabulate_polynomials(kind, cell, self.degree, self.points) * self.weights
         counts = [math.comb(degree + self.dim, self.dim) for degree in range(self.degree)]

@@ -31,7 +31,7 @@ SINGLE = (
         "ksp_type": "fgmres",
         "ksp_max_it": 30,
         "pc_precision": "single",
-        "mat_mumps_cntl_1": 0.0,  # no pivoting and no scaling: the iterations show if that went wrong
+        "mat_mumps_cntl_1": 0.0,  # no pivoting or scaling: the iterations would show a failure
         "mat_mumps_icntl_8": 0,
         "mat_mumps_icntl_7": 5,  # METIS
     }
@@ -47,7 +47,7 @@ class Method:
     overrides: Mapping[str, object] = field(default_factory=dict)  # the user's
 
     def factors_first(self) -> "Method":
-        """For a matrix with no mass term, on which ILU needs hundreds of iterations."""
+        """With no mass term, or with slivers among the cells, ILU needs hundreds of iterations."""
         return replace(
             self, choices=tuple(sorted(self.choices, key=lambda c: c["pc_type"] != "lu"))
         )

@@ -21,7 +21,7 @@ class Numbering:
         self._buffer = dolfinx.la.vector(dofmap.index_map)
 
     def with_ghosts(self, vector: Floats) -> Floats:
-        """The vector, then other ranks' entries that this one's cells use; valid until next call."""
+        """The vector, then other ranks' entries that these cells use; valid until the next call."""
         self._buffer.array[: self.owned] = vector
         self._buffer.scatter_forward()
         return self._buffer.array

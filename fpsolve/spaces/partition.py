@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Partition:
-    """`mesh` is the DOLFINx mesh, with no ghost cells, and `cells` are this rank's, in its order."""
+    """`mesh` is the DOLFINx mesh, with no ghost cells, and `cells` this rank's, in its order."""
 
     def __init__(self, whole: Triangulation, comm: Comm) -> None:
         self.comm, self.dim, self.order = comm, whole.dim, whole.order

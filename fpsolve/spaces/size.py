@@ -5,7 +5,7 @@ import math
 from fpsolve.spaces.linear import DIRECT, INCOMPLETE, MULTIGRID, SINGLE, Method
 
 # The unknowns up to which factors in double, and then in single precision are quickest in 3D.
-LARGEST_DOUBLE, LARGEST_SINGLE = 15_000, 250_000
+LARGEST_DOUBLE, LARGEST_SINGLE = 15_000, 400_000
 
 
 def unknowns(dim: int, cells: float, degree: int) -> float:

@@ -60,4 +60,4 @@ class Snapshot:
 class Ensemble(Series[Snapshot]):
     def __init__(self, times: Floats, snapshots: Sequence[Snapshot], run: Run) -> None:
         super().__init__(times, snapshots)
-        self.run, self.count, self.scheme, self.step = run, run.count, run.scheme, run.step
+        self.run, self.scheme, self.step = run, run.scheme, run.step

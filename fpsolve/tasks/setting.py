@@ -99,7 +99,7 @@ class Setting:
             )
         if self._start_support is None:
             raise InputError(
-                f"{NO_MASS} On an infinite box, its integral must be finite and its mass easy to find."
+                f"{NO_MASS} On an infinite box, it needs a finite integral, near the origin."
             )
         return density_sampler(start, self._start_support.mesh.geometry)
 

@@ -120,7 +120,7 @@ class Simulator:
         return self._run(dynamics, plan[0], times, step, Stream.STEADY, plan[2], lambda s: s)[1][0]
 
     def _relaxations(self, settled: Sampler) -> float:
-        """How many relaxation times bring the initial law well within the noise of the steady one."""
+        """How many relaxation times bring the initial law within the noise of the steady one."""
         energy, some = self.setting.equation.energy, np.arange(1000)
         try:
             start = energy(self._checked_sampler()(some, plain_uniforms())).max()
@@ -158,7 +158,7 @@ class Simulator:
             if times[-1] / step > MOST_STEPS:
                 raise InputError(
                     f"particles: reaching time {times[-1]:g} takes {times[-1] / step:.1e} steps of "
-                    f"{step:.2g}, and the limit is {MOST_STEPS:.0e}. End earlier, or drop the particles."
+                    f"{step:.2g}, and the limit is {MOST_STEPS:.0e}. End earlier."
                 )
             run = Run(self.count, self.seed, self.scheme, step, start, float(times[-1]))
             try:

@@ -64,7 +64,7 @@ def evolve(
     def gibbs() -> Gibbs | None:
         try:
             support = setting.support(numerics.tolerance)
-            return support and support.gibbs(numerics.tolerance / 10)
+            return None if support is None else support.gibbs(numerics.tolerance / 10)
         except InputError:  # the energy is unsound somewhere that this density never goes
             return None
 
@@ -104,8 +104,8 @@ def require_support(setting: Setting, tolerance: float, may_turn: bool = True) -
             "steady state. If they should touch, merge the nodes that coincide."
         )
     raise InputError(
-        "steady: there is no steady state, since exp(-energy/diffusion) has no finite integral over "
-        "the domain. Give the box finite ends, or an energy that confines along every axis."
+        "steady: there is no steady state, since exp(-energy/diffusion) has no finite integral "
+        "over the domain. Give the box finite ends, or an energy that confines along every axis."
     )
 
 

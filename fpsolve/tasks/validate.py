@@ -76,7 +76,7 @@ class Validator:
 
 
 def _errors(density: Density, chances: Floats, subcells: Subcells) -> Floats:
-    """The error estimate, spread out: each cell has its own part, and the rest goes with the mass."""
+    """The error estimate, spread out: each cell has its part, and the rest goes with the mass."""
     estimate = density.estimate
     if estimate.error is None:
         return np.zeros_like(chances)

@@ -27,19 +27,19 @@ def compare(
 ) -> Test:
     """Each subcell has a centre, the density's integral, the error of that, and its particles."""
     labels = _bins(centres, np.maximum(chances, 0), count)
-    chances, errors, counts = (np.bincount(labels, each) for each in (chances, errors, counts))
+    chances, errors, found = (np.bincount(labels, each) for each in (chances, errors, counts))
     expected = count * np.maximum(chances, LEAST_EXPECTED / 2 / count)
-    statistic, freedom = ((counts - expected) ** 2 / expected).sum(), max(len(counts) - 1, 1)
+    statistic, freedom = ((found - expected) ** 2 / expected).sum(), max(len(found) - 1, 1)
     # A density that is wrong by `errors` makes the law noncentral, by at most this.
     noncentrality = min(((count * errors) ** 2 / expected).sum(), 1e9)
     sampling = special.chdtrc(freedom, statistic)
     allowed = max(sampling, 1 - special.chndtr(statistic, freedom, noncentrality))
-    variation = np.abs(counts / count - chances).sum() / 2
-    return Test(time, len(counts), float(allowed), float(sampling), float(variation))
+    variation = np.abs(found / count - chances).sum() / 2
+    return Test(time, len(found), float(allowed), float(sampling), float(variation))
 
 
 def _bins(centres: Floats, chances: Floats, count: int) -> Ints:
-    """Compact groups of subcells with about equal chances, made without looking at the particles."""
+    """Compact groups of subcells with about equal chances, made without a look at the particles."""
     parts = int(np.clip(count // (2 * LEAST_EXPECTED), 2, MOST_BINS))
     labels = bisect(centres, chances, parts)
     # Labels that are close in number are close in space, so a thin bin joins the next.
