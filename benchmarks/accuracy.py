@@ -28,7 +28,7 @@ def attempt(seed: int, dim: int | None, memory: str) -> dict[str, Any]:
         "met": met,
         "seconds": round(time.process_time() - began, 2),
         "tolerance": float(f"{known.tolerance:.3g}"),
-        "true": round(max(map(known.true_error, densities)) / known.tolerance, 3),
+        "true": round(max(map(known.error, densities)) / known.tolerance, 3),
         "estimate": round(
             max(density.error_estimate for density in densities) / known.tolerance, 3
         ),

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg, special, stats
 
 import fpsolve as fp
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Field, Floats
 from fpsolve.meshing.cells import CELL_TYPES
 from fpsolve.tasks.density import Density
 
@@ -145,17 +145,21 @@ class KnownProblem:
             return [fp.steady_state(self.problem, tolerance=self.tolerance, **options)]
         return list(fp.evolve(self.problem, self.times, tolerance=self.tolerance, **options))
 
-    def true_error(self, density: Density) -> float:
-        """The larger of the relative L1 and L2 errors, by a rule finer than the solver's own."""
-        space = density.space
-        cells = space.partition.cells
-        local, weights = basix.make_quadrature(CELL_TYPES[cells.dim], 2 * space.degree + 6)
-        weights = weights * cells.measures(local)
-        exact = self.exact(cells.points(local), density.time)
-        gap = space.values(density.vector, local) - exact
-        sums = np.array([(weights * f).sum() for f in (np.abs(gap), exact, gap**2, exact**2)])
-        l1, mass, squares, norm = space.comm.allreduce(sums)
-        return max(l1 + abs(1 - mass), np.sqrt(squares / norm))
+    def error(self, density: Density) -> float:
+        return true_error(density, lambda points: self.exact(points, density.time))
+
+
+def true_error(density: Density, exact_at: Field) -> float:
+    """The larger of the relative L1 and L2 errors, by a rule finer than the solver's own."""
+    space = density.space
+    cells = space.partition.cells
+    local, weights = basix.make_quadrature(CELL_TYPES[cells.dim], 2 * space.degree + 6)
+    weights = weights * cells.measures(local)
+    exact = exact_at(cells.points(local))
+    gap = space.values(density.vector, local) - exact
+    sums = np.array([(weights * f).sum() for f in (np.abs(gap), exact, gap**2, exact**2)])
+    l1, mass, squares, norm = space.comm.allreduce(sums)
+    return max(l1 + abs(1 - mass), np.sqrt(squares / norm))
 
 
 def draw(seed: int, dim: int | None = None, digits: tuple[float, float] = (2, 7)) -> KnownProblem:

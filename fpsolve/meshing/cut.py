@@ -120,7 +120,7 @@ def tail_reach(tolerance: float) -> float:
 def _reach(guide: Guide, axes: Floats, tolerance: float) -> Floats:
     inverse = np.linalg.inv(axes)
     variances = np.vecdot(inverse.T @ balanced_inverse(guide.precisions), inverse.T)
-    centres, reach = guide.points @ inverse, (tail_reach(tolerance) - 0.8) * np.sqrt(variances)
+    centres, reach = guide.points @ inverse, (tail_reach(tolerance) + 0.2) * np.sqrt(variances)
     return np.column_stack([(centres - reach).min(0), (centres + reach).max(0)])
 
 

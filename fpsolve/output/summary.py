@@ -91,7 +91,7 @@ def verdict(results: Results) -> list[str]:
     if results.steady and isinstance(steady := results.steady.density, SteadyState):
         how = {
             "solved": "The solved steady state",
-            "gibbs": "The steady solve is ill-conditioned. In its place, the projected Gibbs density",
+            "gibbs": "The steady solve is ill-conditioned. The projected Gibbs density",
         }[steady.method]
         distance = f"{steady.gibbs_distance:.1e} from exp(-E/D)/Z"
         lines.append(f"{how} is {distance}, and log Z is {steady.log_z:.8g}.")
@@ -105,7 +105,7 @@ def verdict(results: Results) -> list[str]:
     if results.steady and (kept := results.steady.particles) and kept.run.start == "steady":
         lines.append(
             "The steady state's particles could not relax to it from the initial law. "
-            f"They began in it, and were tested for staying there until t = {kept.run.duration:.3g}."
+            f"They began in it, and had to stay there until t = {kept.run.duration:.3g}."
         )
     return lines
 

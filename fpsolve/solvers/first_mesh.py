@@ -27,7 +27,7 @@ def preferred_degree(dim: int, tolerance: float) -> int:
         np.clip(
             round({1: 4 + digits, 2: 2.5 + digits, 3: 3.4 + 0.6 * digits}[dim]),
             4,
-            {1: 11, 2: 9, 3: 7}[dim],
+            {1: 11, 2: 9, 3: 8}[dim],
         )
     )
 

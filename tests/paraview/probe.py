@@ -1,0 +1,28 @@
+"""Run by pvpython: print, as JSON, what ParaView finds in a series at some points."""
+
+import json
+import sys
+
+from paraview import servermanager, simple
+from vtkmodules.util.numpy_support import vtk_to_numpy
+
+with open(sys.argv[1]) as file:
+    request = json.load(file)
+reader = simple.OpenDataFile(request["series"])
+times = reader.TimestepValues
+frames = []
+for time in [times] if isinstance(times, float) else list(times):
+    reader.UpdatePipeline(time)
+    grid = servermanager.Fetch(reader)
+    frame = {"time": time, "points": grid.GetNumberOfPoints(), "cells": grid.GetNumberOfCells()}
+    for point in request["points"]:
+        probe = simple.ProbeLocation(Input=reader, ProbeType="Fixed Radius Point Source")
+        probe.ProbeType.Center = [*point, 0.0, 0.0][:3]
+        probe.UpdatePipeline(time)
+        data = servermanager.Fetch(probe).GetPointData()
+        for index in range(data.GetNumberOfArrays()):
+            value = vtk_to_numpy(data.GetArray(index))[0].tolist()
+            frame.setdefault(data.GetArrayName(index), []).append(value)
+        simple.Delete(probe)
+    frames.append(frame)
+print(json.dumps(frames))

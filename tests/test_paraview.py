@@ -1,0 +1,75 @@
+"""The real ParaView reads what a run wrote: `make test-paraview`."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+from helpers import MESHES, ROOT, launch, run_case, summary
+
+pytestmark = pytest.mark.paraview
+
+CASES = {
+    "1D": ({"box": [[-1, 1]]}, 7, [[-0.83], [0.137], [0.61]]),
+    "2D curved": (
+        {"mesh": str(MESHES / "annulus.msh")},
+        6,
+        [[0.61, 0.23], [-0.1, 0.97], [-0.3, -0.31]],
+    ),
+    "3D": (
+        {"box": [[-1, 1]] * 3},
+        5,
+        [[0.61, 0.23, -0.17], [-0.1, 0.9, 0.43], [-0.3, -0.31, 0.77]],
+    ),
+    "3D curved": ({"mesh": str(MESHES / "shell.msh")}, 4, [[0.61, 0.23, -0.17], [-0.1, 0.9, 0.33]]),
+}
+
+
+def paraview(folder, series, points=()):
+    request = folder / "request.json"
+    request.write_text(json.dumps({"series": str(folder / "case.out" / series), "points": points}))
+    job = launch(os.environ["PVPYTHON"], ROOT / "tests/paraview/probe.py", request)
+    assert job.returncode == 0, job.stderr
+    assert "ERR" not in job.stderr
+    return json.loads(job.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks"), [("1D", 1), ("2D curved", 3), ("3D", 2), ("3D curved", 1)]
+)
+def test_times_and_values_inside_cells(tmp_path, name, ranks):
+    domain, degree, points = CASES[name]
+    case = {
+        "equation": {"energy": "x", "diffusion": 0.5},
+        "domain": domain,
+        "initial": {"density": "2 + sin(3*x)"},
+        "transient": {"times": [0.05, 1 / 3]},
+        "steady": {},
+        "particles": {"count": 20_000},
+        "numerics": {"degree": degree, "adapt": False, "tolerance": 0.03},
+        "output": {"probes": points},
+    }
+    case["numerics"] |= {"cells": 3} if "box" in domain else {}
+    assert run_case(tmp_path, case, ranks=ranks).returncode == 0
+    found = summary(tmp_path / "case.out")
+    gibbs = np.exp(-2 * np.array(points)[:, 0] - found["steady"]["log_z"])
+    # ParaView finds a point in a curved cell through straight pieces of it.
+    close = 2e-3 if "curved" in name else 1e-6
+
+    frames = paraview(tmp_path, "density.pvd", points)
+    assert [frame["time"] for frame in frames] == [0.05, 1 / 3]
+    for frame, record in zip(frames, found["transient"], strict=True):
+        assert frame["density"] == pytest.approx(record["probes"], rel=close)
+        assert frame["gibbs"] == pytest.approx(gibbs, rel=3e-3)
+        assert frame["density_minus_gibbs"] == pytest.approx(record["probes"] - gibbs, abs=3e-3)
+    assert np.abs(frames[0]["current"]).max() > 0.02
+    (steady,) = paraview(tmp_path, "steady.pvd", points)
+    assert steady["density"] == pytest.approx(found["steady"]["probes"], rel=close)
+    assert np.abs(steady["current"]).max() < 3e-3
+
+    for frame in paraview(tmp_path, "histogram.pvd", points):
+        assert frame["difference"] == pytest.approx(
+            np.subtract(frame["histogram"], frame["density"])
+        )
+        assert min(frame["density"]) > 0
+    assert [frame["points"] for frame in paraview(tmp_path, "particles.pvd")] == [5000, 5000]
