@@ -118,7 +118,7 @@ def test_results_are_written_with_an_honest_status(tmp_path, settings, code, sta
     [
         "--set=equation.energy=where(x > 1, 1, 0)",
         "--set=domain={mesh='case.toml'}",
-        "--set=output.observables.a=sqrt(5.9999 - x)",  # only one rank's cells see this
+        "--set=output.observables.a=sqrt(abs(x - 0.01) - 1e-4)",  # not every rank meets this
         "--set=particles.step=100",
         "--memory=lots",
         "--frobnicate",

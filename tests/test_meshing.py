@@ -99,7 +99,7 @@ def test_fitting_puts_facets_on_a_flat_kink(dim):
 )
 def test_cubature_finds_peaks_and_follows_steps(text, dim, exact, tolerance):
     formula = Formula.parse(text, "xyz"[:dim], {}, "")
-    found = integrate(formula, cube(dim).geometry, 10, tolerance, MPI.COMM_SELF)
+    found = integrate(formula, cube(dim).geometry, 15, tolerance, MPI.COMM_SELF)
     assert found.integrals.sum() == pytest.approx(exact, rel=tolerance)
     assert found.errors.sum() <= tolerance * exact
 

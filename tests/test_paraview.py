@@ -25,9 +25,11 @@ CASES = {
 }
 
 
-def paraview(folder, series, points=()):
+def paraview(folder, series, points=(), slack=1e-9):
     request = folder / "request.json"
-    request.write_text(json.dumps({"series": str(folder / "case.out" / series), "points": points}))
+    request.write_text(
+        json.dumps({"series": str(folder / "case.out" / series), "points": points, "slack": slack})
+    )
     job = launch(os.environ["PVPYTHON"], ROOT / "tests/paraview/probe.py", request)
     assert job.returncode == 0, job.stderr
     assert "ERR" not in job.stderr
@@ -54,16 +56,17 @@ def test_times_and_values_inside_cells(tmp_path, name, ranks):
     found = summary(tmp_path / "case.out")
     gibbs = np.exp(-2 * np.array(points)[:, 0] - found["steady"]["log_z"])
     # ParaView finds a point in a curved cell through straight pieces of it.
-    close = 2e-3 if "curved" in name else 1e-6
+    close, slack = (2e-3, 5e-3) if "curved" in name else (1e-6, 1e-9)
 
-    frames = paraview(tmp_path, "density.pvd", points)
+    frames = paraview(tmp_path, "density.pvd", points, slack)
     assert [frame["time"] for frame in frames] == [0.05, 1 / 3]
     for frame, record in zip(frames, found["transient"], strict=True):
         assert frame["density"] == pytest.approx(record["probes"], rel=close)
+        assert frame["mass"] == pytest.approx(1, abs=0.02)
         assert frame["gibbs"] == pytest.approx(gibbs, rel=3e-3)
         assert frame["density_minus_gibbs"] == pytest.approx(record["probes"] - gibbs, abs=3e-3)
     assert np.abs(frames[0]["current"]).max() > 0.02
-    (steady,) = paraview(tmp_path, "steady.pvd", points)
+    (steady,) = paraview(tmp_path, "steady.pvd", points, slack)
     assert steady["density"] == pytest.approx(found["steady"]["probes"], rel=close)
     assert np.abs(steady["current"]).max() < 3e-3
 
@@ -71,5 +74,6 @@ def test_times_and_values_inside_cells(tmp_path, name, ranks):
         assert frame["difference"] == pytest.approx(
             np.subtract(frame["histogram"], frame["density"])
         )
+        assert frame["mass"] == pytest.approx(1, abs=0.02)
         assert min(frame["density"]) > 0
     assert [frame["points"] for frame in paraview(tmp_path, "particles.pvd")] == [5000, 5000]

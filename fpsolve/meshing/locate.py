@@ -29,6 +29,8 @@ class Locator:
         if cells.bulges is not None:
             bulges = cells.bulges[cells.curved] @ inverses[cells.curved]
         self._bulges = in_three_dimensions(bulges)
+        # The most that bending changes a barycentric coordinate, with room for points near a wall.
+        self._bends = 1.7 * np.maximum(np.abs(bulges).max((1, 2)), np.abs(bulges.sum(2)).max(1))
         self._rounding = 8 * np.spacing(np.abs([lower, upper]).max((0, 1))) / (upper - lower).min(0)
 
     def __call__(self, points: Floats, slack: float = ON_WALL) -> tuple[Ints, Floats]:
@@ -44,6 +46,7 @@ class Locator:
             self._inverses,
             self._rows,
             self._bulges,
+            self._bends,
             edges(self.dim),
             self.dim,
             slack + self._rounding.max(),
@@ -64,6 +67,7 @@ def _locate(
     inverses: Floats,
     rows: Ints,
     bulges: Floats,
+    bends: Floats,
     pairs: Ints,
     dim: int,
     slack: float,
@@ -80,16 +84,21 @@ def _locate(
             bucket = bucket * buckets.shape[axis] + int(position)
         if bucket < 0:
             continue
-        for entry in range(buckets.starts[bucket], buckets.starts[bucket + 1]):
-            c = buckets.items[entry]
+        first, count = buckets.starts[bucket], buckets.starts[bucket + 1] - buckets.starts[bucket]
+        # Unbending is dear, so the curved cell whose straight twin holds the point goes first.
+        for turn in range(count * (2 if len(bends) else 1)):
+            c = buckets.items[first + (turn - count if turn >= count else turn)]
             x, y = points[n, 0] - origins[c, 0], points[n, 1] - origins[c, 1]
             z = points[n, 2] - origins[c, 2]
             u = x * inverses[c, 0, 0] + y * inverses[c, 1, 0] + z * inverses[c, 2, 0]
             v = x * inverses[c, 0, 1] + y * inverses[c, 1, 1] + z * inverses[c, 2, 1]
             w = x * inverses[c, 0, 2] + y * inverses[c, 1, 2] + z * inverses[c, 2, 2]
+            depth = _depth(u, v, w, dim)
             if rows[c] >= 0:
+                if (depth < 0) != (turn >= count) or depth < best - bends[rows[c]]:
+                    continue
                 u, v, w = _unbend(u, v, w, bulges, rows[c], pairs)
-            depth = min(1 - u - v - w, u, v if dim > 1 else u, w if dim > 2 else u)
+                depth = _depth(u, v, w, dim)
             if depth >= best:
                 best, found[n] = depth, c
                 reference[n, 0], reference[n, 1], reference[n, 2] = u, v, w
@@ -97,7 +106,13 @@ def _locate(
                     break
 
 
-@numba.njit(cache=True, error_model="numpy")
+@numba.njit(cache=True)
+def _depth(u: float, v: float, w: float, dim: int) -> float:
+    """The least barycentric coordinate."""
+    return min(1 - u - v - w, u, v if dim > 1 else u, w if dim > 2 else u)
+
+
+@numba.njit(cache=True, error_model="numpy", _nrt=False)
 def _unbend(
     x: float, y: float, z: float, bulges: Floats, row: int, pairs: Ints
 ) -> tuple[float, float, float]:

@@ -1,8 +1,9 @@
 """Conforming refinement by cutting edges, for straight and curved meshes and their groups."""
 
 import numpy as np
+from scipy.sparse import csgraph, csr_array
 
-from fpsolve.arrays import Floats, Ints
+from fpsolve.arrays import Bools, Floats, Ints
 from fpsolve.meshing.cells import corners, edges
 from fpsolve.meshing.rules import changes_sign, crossings
 from fpsolve.meshing.triangulation import Triangulation, number_rows
@@ -23,12 +24,7 @@ def refine(mesh: Triangulation, levels: Ints, metric: Floats) -> tuple[Triangula
         lengths = np.vecdot(sides @ metric, sides)
         order = np.argsort(-np.round(np.log(np.maximum(lengths, 1e-300)), 5), kind="stable")
         ranks = np.argsort(order)[of_cell]
-        longest, marked = ranks.min(1), np.zeros(len(pairs), bool)
-        waiting = longest[levels > 0]
-        while len(waiting):
-            marked[waiting] = True
-            waiting = longest[marked[ranks].any(1) & ~marked[longest]]
-        chosen = pairs[order[marked]]
+        chosen = pairs[order[_closure(ranks, levels > 0)]]
         mesh, parents = _cut_edges(mesh, chosen, np.full(len(chosen), 0.5))
         levels = (levels - np.log2(np.bincount(parents)).astype(np.int64))[parents]
         ancestors = ancestors[parents]
@@ -50,6 +46,15 @@ def fit(mesh: Triangulation, seams: list[Formula]) -> tuple[Triangulation, Ints]
         mesh, parents = _cut_edges(mesh, pairs[crossed[clear][order]], fractions[clear][order])
         ancestors = ancestors[parents]
     return mesh, ancestors
+
+
+def _closure(ranks: Ints, chosen: Bools) -> Ints:
+    """The longest edges of the chosen cells, and of every cell with one of the edges found."""
+    longest, source = ranks.min(1), ranks.max() + 1
+    causes = np.append(ranks, np.full(chosen.sum(), source))
+    effects = np.append(longest.repeat(ranks.shape[1]), longest[chosen])
+    graph = csr_array((np.ones(len(causes)), (causes, effects)), shape=(source + 1, source + 1))
+    return np.sort(csgraph.breadth_first_order(graph, source, return_predecessors=False)[1:])
 
 
 def _edges(mesh: Triangulation) -> tuple[Ints, Ints]:

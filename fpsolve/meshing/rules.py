@@ -27,7 +27,7 @@ def rules(patches: Patches, degree: int, seams: Sequence[Formula]) -> Iterator[R
     for seam in seams:
         values = seam(vertices)
         cut = uncut & changes_sign(values)
-        below = (values < 0).sum(1)
+        below = (values < -ON_SEAM * np.ptp(values, axis=1, keepdims=True)).sum(1)
         for count in np.unique(below[cut]).tolist():
             chosen = np.flatnonzero(cut & (below == count))
             for batch in batches(len(chosen), 2 * degree**dim):

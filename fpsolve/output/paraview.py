@@ -6,6 +6,7 @@ import dolfinx
 import numpy as np
 
 from fpsolve.arrays import Floats
+from fpsolve.meshing.cells import barycentric, determinant
 from fpsolve.output.folder import Folder
 from fpsolve.output.results import Frame, Particles, Results
 from fpsolve.output.vtk import Piece, TimeSeries
@@ -47,7 +48,10 @@ def _write_frames(
 
 
 class _LagrangeGrid:
-    """VTK takes the nodes of a Lagrange cell to be equispaced, wherever the file puts them."""
+    """VTK takes the nodes of a Lagrange cell to be equispaced, wherever the file puts them.
+
+    It also gives a cell of the other orientation a negative volume.
+    """
 
     def __init__(self, space: Space) -> None:
         partition = space.partition
@@ -55,7 +59,11 @@ class _LagrangeGrid:
         self._numbering = Numbering(partition, self._element)
         cell_type = partition.mesh.topology.cell_type
         order = np.argsort(dolfinx.io.utils.cell_perm_vtk(cell_type, self._element.size))
+        nodes, inverted = self._element.nodes, determinant(partition.cells.spans) < 0
+        mirrored = barycentric(nodes)[:, [0, *range(2, partition.dim + 1)]]  # vertices 0, 1 swap
+        twins = np.abs(mirrored[:, None] - nodes).sum(-1).argmin(1)
         self._cells = self._numbering.cells[:, order]
+        self._cells[inverted] = self._numbering.cells[inverted][:, twins[order]]
         self._points = self._at_nodes(partition.cells.points(self._element.nodes))
         self._neighbours = self._numbering.scatter(np.ones(self._cells.shape))
 
@@ -93,6 +101,8 @@ def _histogram(particles: Particles) -> Piece:
     data["difference"] = data["histogram"] - data["density"]
     count, corners, dim = vertices.shape
     cells = np.arange(count * corners).reshape(count, corners)
+    inverted = determinant(np.diff(vertices, axis=1)) < 0
+    cells[inverted, :2] = cells[inverted, 1::-1]
     return Piece(vertices.reshape(-1, dim), SIMPLEX[dim], cells, cell_data=data)
 
 

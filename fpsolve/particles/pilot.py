@@ -166,7 +166,7 @@ def settle(equation: Equation, region: Region, tolerance: float) -> Guide | None
     steps = _wander(cloud, steps, MOST_STEPS // 4 if region.bounded else MOST_STEPS)
     depth = diffusion * (6 - np.log(tolerance))
     if not region.bounded and _spreads_for_ever(
-        cloud, cloud.energies < cloud.energies.min() + depth
+        cloud, cloud.energies <= cloud.energies.min() + depth
     ):
         return None
     # Along a kink, few arrive. Copies of those take the others' places, and spread out.
@@ -201,4 +201,7 @@ def _spreads_for_ever(cloud: _Cloud, low: Bools) -> bool:
     rise = cloud.equation.energy(further) - cloud.energies[astray]
     plateau = (rise < cloud.equation.diffusion * np.log(1e10)).any()
     valley = low.sum() > 4 * cloud.region.dim and squareness(covariance(cloud.points[low])) < 1e-13
-    return bool((astray & low).any() or plateau or valley)
+    # An arm that narrows as it goes out is far longer than any mesh could follow.
+    finest = np.diagonal(cloud.stiffness()[low], axis1=1, axis2=2).max(0)
+    arm = (np.ptp(cloud.points[low], axis=0) ** 2 * finest > 1e26).any()
+    return bool((astray & low).any() or plateau or valley or arm)

@@ -45,7 +45,9 @@ def divide(a: Interval, b: Interval) -> Interval:
 
 
 def power(a: Interval, b: Interval) -> Interval:
-    return at_corners(np.power)((np.maximum(a[0], 0), np.maximum(a[1], 0)), b)
+    lower, upper = at_corners(np.power)((np.maximum(a[0], 0), np.maximum(a[1], 0)), b)
+    signed = (a[0] < 0) & (np.floor(b[1]) >= b[0])  # a negative number has whole powers
+    return np.where(signed, -np.inf, lower), np.where(signed, np.inf, upper)
 
 
 def cosine(a: Interval) -> Interval:

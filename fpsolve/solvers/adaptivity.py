@@ -117,9 +117,10 @@ class Refiner:
             shares = np.bincount(
                 ancestors, space.partition.collect(finding.shares), len(plan.mesh.cells)
             )
-            following = self._improve(plan, replace(finding, shares=shares))
-            if isinstance(following, str) or _has_stalled(history):
-                limit = following if isinstance(following, str) else "refining no longer helps"
+            stalled, finding = _has_stalled(history), replace(finding, shares=shares)
+            following = "refining no longer helps" if stalled else self._improve(plan, finding)
+            if isinstance(following, str):
+                limit = following
                 break
             plan = following
         else:

@@ -54,7 +54,7 @@ class Assessor:
     def __init__(self, space: Space, observables: Mapping[str, Formula], tolerance: float) -> None:
         self.space = space
         self._observables = {
-            name: Observable(space, formula, tolerance / 100)
+            name: Observable(space, formula, tolerance / 30)
             for name, formula in observables.items()
         }
 

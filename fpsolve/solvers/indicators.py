@@ -49,14 +49,11 @@ def predict(space: Space, values: Floats) -> tuple[Errors, float]:
     sizes = [np.linalg.norm(values @ modes, axis=1) for modes in space.element.modes[-4:]]
     tiny = np.finfo(float).tiny
     if len(sizes) == 4:  # in pairs, since a symmetric function has only every other degree
-        decay = np.sqrt(np.hypot(*sizes[2:]) / (np.hypot(*sizes[:2]) + tiny))
+        decay = np.minimum(np.sqrt(np.hypot(*sizes[2:]) / (np.hypot(*sizes[:2]) + tiny)), 1)
+        last = np.maximum(sizes[-1], decay * sizes[-2])
     else:
-        decay = np.hypot(*sizes[-2:]) / (
-            np.linalg.norm(sizes[: -1 if len(sizes) > 2 else 1], axis=0) + tiny
-        )
-        decay = np.minimum(decay, sizes[-1] / (sizes[-2] + tiny) + 0.05)
-    decay = np.minimum(decay, 1)
-    typical = GALERKIN_FACTOR * decay * np.maximum(sizes[-1], decay * sizes[-2])
+        decay, last = sizes[-1] / (np.hypot(*sizes[-2:]) + tiny), sizes[-1]
+    typical = GALERKIN_FACTOR * decay * last
     typical /= np.sqrt(space.element.weights.sum())
     volumes = space.weights.sum(1)
     errors = Errors.of(space, 0.8 * typical * volumes, typical**2 * volumes, values)

@@ -20,7 +20,7 @@ class Krylov:
         self._space, self._solve, self.shift = space, solve, shift
         self.basis = np.empty((LARGEST_BASIS + 1, len(load)))
         self._action = np.zeros((LARGEST_BASIS + 1, LARGEST_BASIS))  # A basis = basis action
-        self.basis[0] = solve(load, 1e-10)  # its mass is that of every solution
+        self.basis[0] = solve(load, 0.0)  # its mass is that of every solution
         self._first_load = self._last_load = space.mass(self.basis[0])
         self._mass = float(space.dot(space.volumes, self.basis[0]))
         self._overlaps = np.zeros(LARGEST_BASIS + 1)  # of each basis vector with the first

@@ -10,6 +10,7 @@ from fpsolve.solvers.adaptivity import Finding
 from fpsolve.solvers.first_mesh import path_tolerance
 from fpsolve.solvers.indicators import detail_metric, predict, relative_shares
 from fpsolve.spaces.space import Space
+from fpsolve.spaces.weak_form import kinked_cells
 
 
 class Lookout:
@@ -26,6 +27,7 @@ class Lookout:
         self.cut_errors, self._cut_noise = np.zeros((2, len(self._leaks)))
         energy, scale = space.equation.energy, space.equation.diffusion / 10
         self._hidden = hidden_features(energy, space.partition.cells, space.element.points, scale)
+        self._kinked = kinked_cells(space.equation, space.element, space.partition.cells)
 
     def see_passing(self, vector: Floats, in_time: float, carried: bool) -> None:
         """Between output times errors count for less, though those carried along add up."""
@@ -43,7 +45,9 @@ class Lookout:
         self.relative = np.maximum(self.relative, relative_shares(space, values, errors.shares))
         self._masses = np.maximum(self._masses, np.vecdot(np.abs(values), space.weights))
         if reported:
-            self.decay = max(self.decay, decay)
+            # A kink in a cell makes the error fall slowly with the degree, however smooth it looks.
+            rough = total(space.comm, self._masses[self._kinked].sum()) > self._tolerance
+            self.decay = max(self.decay, decay, 0.9 * float(rough))
             self._metrics.append(detail_metric(space, values))
         if self._cut is not None:
             noise = errors.l1 / space.weights.sum(1) @ self._nearness.sum(1)

@@ -7,7 +7,7 @@ The test function v = 1 shows that mass is conserved, and walls with no flux nee
 
 import numpy as np
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Bools, Floats
 from fpsolve.meshing.cells import Cells, determinant, transform
 from fpsolve.meshing.rules import changes_sign
 from fpsolve.problem.problem import Equation
@@ -61,6 +61,14 @@ def cell_matrices(
     return matrices
 
 
+def kinked_cells(equation: Equation, element: Element, cells: Cells) -> Bools:
+    """Those that a kink of the energy crosses."""
+    kinked = np.zeros(len(cells), bool)
+    for seam in equation.energy.seams:
+        kinked |= changes_sign(seam(cells.points(np.vstack([element.nodes, element.points]))))
+    return kinked
+
+
 def _drift(
     equation: Equation, element: Element, cells: Cells, points: Floats, inverses: Floats
 ) -> Floats:
@@ -69,11 +77,8 @@ def _drift(
         return drift
     # Quadrature would weigh the two sides of a kink wrongly, which shifts all the density on one
     # side. The gradient of the energy's interpolant errs only in the cell itself.
-    kinked = np.zeros(len(cells), bool)
-    nodes = cells.points(element.nodes)
-    for seam in equation.energy.seams:
-        kinked |= changes_sign(seam(np.concatenate([nodes, points], axis=1)))
-    nodal = equation.energy(nodes[kinked])
+    kinked = kinked_cells(equation, element, cells)
+    nodal = equation.energy(cells[kinked].points(element.nodes))
     with np.errstate(invalid="ignore"):
         slopes = np.tensordot(nodal - nodal[:, :1], element.slopes, (1, 2))
         smoothed = -transform(slopes, inverses[kinked])

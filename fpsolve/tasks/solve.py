@@ -1,6 +1,7 @@
 """The finite-element tasks."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import TypedDict, Unpack
 
@@ -13,13 +14,15 @@ from fpsolve.meshing.guide import Guide
 from fpsolve.parallel import Comm, one_thread
 from fpsolve.problem.problem import Problem
 from fpsolve.problem.values import Number
-from fpsolve.solvers.adaptivity import Outcome, Refiner
+from fpsolve.solvers.adaptivity import Refiner
 from fpsolve.solvers.equilibrium import Equilibrium, SteadyEstimate
 from fpsolve.solvers.evolution import Evolution
 from fpsolve.solvers.numerics import check_numerics
 from fpsolve.tasks.density import Density, Solution, SteadyState
 from fpsolve.tasks.setting import Setting
 from fpsolve.tasks.support import Support
+
+SLOWEST_RATE = 1e-13  # times that of diffusion across the domain
 
 
 class Options(TypedDict, total=False):
@@ -68,12 +71,29 @@ def evolve(
         except InputError:  # the energy is unsound somewhere that this density never goes
             return None
 
+    limits = [outcome.limit for outcome in outcomes for _ in outcome.estimates]
     estimates = [estimate for outcome in outcomes for estimate in outcome.estimates]
     pairs = zip(estimates, clock.tolist(), strict=True)
-    solution = Solution(
-        clock, [Density(setting, estimate, time, gibbs) for estimate, time in pairs]
+    densities = [Density(setting, estimate, time, gibbs) for estimate, time in pairs]
+    for index, density in enumerate(densities if numerics.estimate else []):
+        if (doubt := _unseen_leak(density, numerics.tolerance)) > numerics.tolerance:
+            error, cause = doubt + (density.error_estimate or 0.0), "leaks too slow to compute"
+            doubted = replace(density.estimate, error=error, cause=cause)
+            densities[index], limits[index] = (
+                Density(setting, doubted, density.time, gibbs),
+                "rounding",
+            )
+    return _judged(Solution(clock, densities), densities, limits, numerics.tolerance)
+
+
+def _unseen_leak(density: Density, tolerance: float) -> float:
+    """The mass that may have crossed barriers at a rate that is lost in rounding, at any degree."""
+    most = SLOWEST_RATE * (density.time or 0.0) / density.space.diffusion_time
+    return (
+        most
+        if most <= tolerance
+        else min(most, 2.0 if density.gibbs_distance is None else density.gibbs_distance)
     )
-    return _judged(solution, outcomes, numerics.tolerance)
 
 
 @one_thread()
@@ -92,7 +112,8 @@ def steady_state(
     refiner = Refiner(setting.equation, support.domain, support.guide, numerics, setting.comm)
     outcome = refiner.solve(task)
     assert isinstance(outcome.estimates[0], SteadyEstimate)
-    return _judged(SteadyState(setting, outcome.estimates[0]), [outcome], numerics.tolerance)
+    steady = SteadyState(setting, outcome.estimates[0])
+    return _judged(steady, [steady], [outcome.limit], numerics.tolerance)
 
 
 def require_support(setting: Setting, tolerance: float, may_turn: bool = True) -> Support:
@@ -109,9 +130,11 @@ def require_support(setting: Setting, tolerance: float, may_turn: bool = True) -
     )
 
 
-def _judged[T](result: T, outcomes: list[Outcome], tolerance: float) -> T:
+def _judged[T](
+    result: T, densities: Sequence[Density], limits: list[str | None], tolerance: float
+) -> T:
     missed = [
-        (each, outcome.limit) for outcome in outcomes if outcome.limit for each in outcome.estimates
+        (each.estimate, limit) for each, limit in zip(densities, limits, strict=True) if limit
     ]
     if not missed:
         return result
