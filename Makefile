@@ -6,7 +6,7 @@ DEV := .conda/.dev-installed
 PARAVIEW := .conda-paraview/.installed
 PEERS := .venv-peers/.installed
 
-.PHONY: env demo test test-paraview lint benchmark clean
+.PHONY: env demo test test-paraview lint benchmark accuracy clean
 
 # $(call create,PREFIX,FILE)
 define create
@@ -55,6 +55,11 @@ lint: $(DEV)
 
 benchmark: $(ENV) $(PEERS)
 	.conda/bin/python benchmarks/run.py --peers .venv-peers/bin/python
+
+accuracy: $(ENV)
+	mkdir -p build
+	.conda/bin/python benchmarks/accuracy.py | tee build/accuracy.jsonl
+	.conda/bin/python benchmarks/accuracy.py --table build/accuracy.jsonl
 
 clean:
 	rm -rf .conda .conda-paraview .venv-peers build dist *.egg-info

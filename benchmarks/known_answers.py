@@ -168,7 +168,13 @@ def draw(seed: int, dim: int | None = None, digits: tuple[float, float] = (2, 7)
     tolerance, steady = 10 ** -rng.uniform(*digits), rng.random() < 0.3
     point, last = bool(rng.random() < 0.4), 10 ** rng.uniform(-0.3, 1)
     clock = np.sort([last, *last * 10 ** rng.uniform(-1.2, -0.1, rng.integers(3))])
-    kinds = [parabola, double_well, walls, *[kink] * (point or steady), *[slope] * (not steady)]
+    kinds = [
+        parabola,
+        double_well,
+        walls,
+        *[kink] * ((point or steady) and dim < 3),
+        *[slope] * (not steady),
+    ]
     axes = [kinds[rng.integers(len(kinds))](rng, point or steady, last) for _ in range(dim)]
 
     # Walls stay along the box's axes. The other variables are turned among themselves.
