@@ -29,7 +29,7 @@ PICTURES = 4  # of the transient
 def run(read_case: Callable[[], Case], title: str, out: Path, force: bool, began: float) -> Results:
     """Nothing is written, or removed, until every task has ended."""
     results, compiling = Results(), event.TimingListener()
-    with one_thread(), event.install_listener("numba:compile", compiling):
+    with one_thread(), event.install_listener("numba:compiler_lock", compiling):
         case = read_case()
         comm = case.setting.comm
         folder = on_root(comm, lambda: Folder(out, force))

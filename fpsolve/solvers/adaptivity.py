@@ -140,11 +140,12 @@ class Refiner:
                 raise InputError("numerics.cells: it is for a box; a mesh file has its own cells.")
             cells, what = len(domain.cells), "domain.mesh: its cells"
         else:
+            what = "memory: the first mesh" if counts is None else "numerics.cells: these"
             if counts is None:
                 assert guide is not None
                 degree = numerics.degree or first_mesh.preferred_degree(dim, tolerance)
                 counts = first_mesh.grid_counts(domain, guide, degree, tolerance)
-            cells, what = math.prod(counts) * math.factorial(dim), "numerics.cells: these"
+            cells = math.prod(counts) * math.factorial(dim)
         degree = numerics.degree or first_mesh.affordable_degree(dim, tolerance, cells)
         while numerics.degree is None and degree > 2 and cells > self._most_cells(degree):
             degree -= 1
