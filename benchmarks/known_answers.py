@@ -162,9 +162,12 @@ def true_error(density: Density, exact_at: Field) -> float:
     return max(l1 + abs(1 - mass), np.sqrt(squares / norm))
 
 
-def draw(seed: int, dim: int | None = None, digits: tuple[float, float] = (2, 7)) -> KnownProblem:
+def draw(
+    seed: int, dim: int | None = None, digits: tuple[float, float] | None = None
+) -> KnownProblem:
     rng = np.random.default_rng(seed)
     dim = dim or int(rng.choice([1, 2, 3], p=[0.35, 0.5, 0.15]))
+    digits = digits or (2, 5 if dim == 3 else 7)  # more digits in 3D can take many minutes each
     tolerance, steady = 10 ** -rng.uniform(*digits), rng.random() < 0.3
     point, last = bool(rng.random() < 0.4), 10 ** rng.uniform(-0.3, 1)
     clock = np.sort([last, *last * 10 ** rng.uniform(-1.2, -0.1, rng.integers(3))])

@@ -35,7 +35,8 @@ def require_memory(needed: float, available: float, what: str, cure: str) -> Non
     if needed > available:
         raise InputError(
             f"{what} would need about {needed / 2**30:.3g} GiB of memory, and the job has "
-            f"{available / 2**30:.3g} GiB to spare. {cure}"
+            f"{available / 2**30:.3g} GiB to spare, after {PER_RANK / 2**30:.2f} GiB a rank for "
+            f"libraries. {cure}"
         )
 
 

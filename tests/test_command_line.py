@@ -187,3 +187,8 @@ def test_a_wheel_works_away_from_the_sources(tmp_path):
     assert launch(site / "bin/fpsolve", "example", "demo", **elsewhere).returncode == 0
     few = "--set=particles={count=1000, step=0.01}"
     assert launch(site / "bin/fpsolve", "run", "demo.toml", few, **elsewhere).returncode == 0
+
+
+def test_force_does_not_replace_the_case_that_is_run(finished):
+    job = launch("fpsolve", "run", "case.out/case.toml", "--force", cwd=finished[0])
+    assert (job.returncode, "would replace" in job.stderr) == (2, True)

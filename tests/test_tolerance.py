@@ -222,6 +222,7 @@ def test_infinite_ends(energy, box, log_z):
         ("x^2", PLANE),
         ("(x - 0.7*y)^2", PLANE),
         ("(x*y)^2", PLANE),
+        ("(x*y)^2 + x^2", PLANE),
     ],
 )
 def test_a_steady_state_that_does_not_exist_is_refused(energy, box):
@@ -278,3 +279,95 @@ def test_a_solve_that_diverged_is_never_used(monkeypatch):
     failing = linear.Method((linear.INCOMPLETE | {"ksp_max_it": 1}, linear.DIRECT))
     monkeypatch.setattr(size, "choose_method", lambda *_: failing)
     assert fp.evolve(CUBE, [1], **options)[0].vector == pytest.approx(direct)
+
+
+@pytest.mark.parametrize(
+    ("energy", "box", "log_z"),
+    [
+        (
+            "min(x^2 + y^2, 100*((x - 50)^2 + (y - 30)^2) - 10)",
+            PLANE,
+            np.log(np.pi * (1 + np.exp(10) / 100)),
+        ),
+        ("min(x^2, 100*(x - 1000)^2 - 5)", LINE, np.log(np.pi**0.5 * (1 + np.exp(5) / 10))),
+        ("x^2/2 - 500*exp(-((x - 30)/0.05)^2)", LINE, None),
+    ],
+)
+def test_a_narrow_well_far_out_in_an_infinite_box(energy, box, log_z):
+    if log_z is None:
+        log_z = np.log(
+            integral(
+                lambda x: np.exp(500 * np.exp(-400 * (x - 30) ** 2) - x * x / 2), 29.9, 30.1, 30
+            )
+        )
+    assert fp.steady_state(
+        fp.Problem(energy=energy, diffusion=1, domain=box)
+    ).log_z == pytest.approx(log_z, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("start", "mean"),
+    [
+        ("exp(-x^2/2) + 100*exp(-(x - 30)^2/2e-4)", 15),
+        ("exp(-x^2/2) + exp(-(x - 1000)^2/2)", 500),
+        ("exp(-(x - 300)^2/0.02)", 300),
+    ],
+)
+def test_no_bump_of_a_start_is_lost(start, mean):
+    problem = fp.Problem(diffusion=1, domain=LINE, initial=start)
+    assert fp.evolve(problem, [0.1])[0].mean == pytest.approx([mean], rel=1e-4)
+
+
+def test_observables_that_weigh_the_tails_move_the_cut():
+    formulas = {"growth": "exp(3*x)", "eighth": "x^8"}
+    expected = {"growth": np.exp(4.5), "eighth": 105}
+    (density,) = fp.evolve(fp.Problem(diffusion=0.5, domain=LINE), [1], observables=formulas)
+    assert density.observables == pytest.approx(expected, rel=1e-4)
+    formulas |= {"wide": "exp(0.48*x^2)", "rare": "x > 25"}
+    expected |= {"wide": 5, "rare": stats.norm.sf(25)}
+    steady = fp.steady_state(
+        fp.Problem(energy="x^2/2", diffusion=1, domain=LINE), observables=formulas
+    )
+    assert steady.observables == pytest.approx(expected, rel=1e-4, abs=0)
+    heavy = fp.Problem(energy="2*log(1 + x^2)", diffusion=1, domain=LINE)
+    assert fp.steady_state(heavy, observables={"a": "x^2"}).observables["a"] == pytest.approx(
+        1, rel=1e-4
+    )
+    with pytest.raises(fp.InputError, match="no finite integral"):
+        fp.steady_state(heavy, observables={"a": "x^4"})
+
+
+@pytest.mark.parametrize("dim", [1, 2])
+def test_a_chance_that_starts_far_below_rounding(dim):
+    problem = fp.Problem(diffusion=0.5, domain=fp.Box([(-8, 8)] * dim))
+    solution = fp.evolve(problem, np.geomspace(0.003, 1, 12), observables={"far": "x > 1"})
+    found = np.array([density.observables["far"] for density in solution])
+    assert found == pytest.approx(stats.norm.sf(solution.times**-0.5), rel=1e-4, abs=1e-10)
+    assert found.min() >= 0
+
+
+@pytest.mark.parametrize(("rates", "diffusion", "time"), [([1, 1e8], 1, 1), ([-2], 0.1, 5)])
+def test_very_stiff_and_unstable_parabolas(rates, diffusion, time):
+    energy, rates = (
+        " + ".join(f"{k}*{x}^2/2" for k, x in zip(rates, "xy", strict=False)),
+        np.array(rates),
+    )
+    problem = fp.Problem(energy=energy, diffusion=diffusion, domain=[LINE, PLANE][len(rates) - 1])
+    variance = -diffusion * np.expm1(-2 * rates * time) / rates
+    assert true_error(fp.evolve(problem, [time])[0], lambda p: normal(p, 0, variance)) < 1e-4
+
+
+def test_points_on_a_true_circle_count_as_on_its_curved_wall():
+    problem = fp.Problem(
+        diffusion=1, domain=fp.Mesh(MESHES / "annulus.msh"), initial=fp.Point(0.6, 0.8)
+    )
+    angles = np.linspace(0, 6, 200)
+    circle = np.column_stack([np.cos(angles), np.sin(angles)])
+    (density,) = fp.evolve(problem, [10])
+    assert density(np.vstack([circle, 0.4 * circle])) == pytest.approx(1 / (0.84 * np.pi), rel=1e-3)
+    assert not density(1.01 * circle).any()
+
+
+def test_a_density_narrower_than_rounding_misses_the_tolerance():
+    with pytest.raises(fp.ToleranceError):
+        fp.evolve(fp.Problem(diffusion=1, domain=fp.Box([(-2, 2)]), initial=fp.Point(-1)), [1e-40])

@@ -15,7 +15,7 @@ from fpsolve.parallel import Comm, on_root
 from fpsolve.problem.domain import Box, Domain, Mesh
 from fpsolve.problem.initial import Gaussian, Initial, Point
 from fpsolve.problem.problem import Problem
-from fpsolve.problem.values import integer, matrix, positive
+from fpsolve.problem.values import integer, matrix, number, positive
 from fpsolve.solvers.numerics import check_numerics
 from fpsolve.tasks.setting import MOST_FRAMES, Setting
 from fpsolve.tasks.simulate import Simulator
@@ -28,7 +28,7 @@ LARGEST_FILE = 50_000_000
 
 class Case:
     def __init__(self, path: Path, settings: Sequence[str], memory: str | None, comm: Comm) -> None:
-        data = on_root(comm, lambda: _read(path))
+        self.path, data = path, on_root(comm, lambda: _read(path))
         for assignment in settings:
             _assign(data, assignment)
         file = schema.check_keys(data)
@@ -58,6 +58,7 @@ class Case:
             simulator = Simulator(
                 setting, observables=self.observables, memory=memory, **file.particles.given()
             )
+            simulator.require_reachable(0 if self.times is None else self.times[-1], simulator.step)
             self.particles = simulator, Validator(simulator.count)
         if isinstance(self.problem.domain, Mesh):  # so that the copy runs from any folder
             data["domain"]["mesh"] = str(Path(self.problem.domain.path).absolute())
@@ -110,7 +111,11 @@ def _initial(table: schema.Initial) -> Initial | None:
         case ["point"]:
             return Point(table.point)
         case ["density"]:
-            return table.density
+            return (
+                table.density
+                if isinstance(table.density, str)
+                else repr(number(table.density, "initial.density"))
+            )
         case ["mean", "std"] | ["covariance", "mean"]:
             return Gaussian(**given)
     raise InputError(

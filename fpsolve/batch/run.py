@@ -32,7 +32,7 @@ def run(read_case: Callable[[], Case], title: str, out: Path, force: bool, began
     with one_thread(), event.install_listener("numba:compiler_lock", compiling):
         case = read_case()
         comm = case.setting.comm
-        folder = on_root(comm, lambda: Folder(out, force))
+        folder = on_root(comm, lambda: Folder(out, force, case.path))
         _solve(case, results)
         _simulate(case, results)
         with _stage("output", results):

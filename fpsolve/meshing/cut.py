@@ -9,8 +9,8 @@ from mpi4py import MPI
 from fpsolve.arrays import Bools, Floats
 from fpsolve.meshing.box import mesh_box
 from fpsolve.meshing.cells import Cells
-from fpsolve.meshing.cubature import integrate
-from fpsolve.meshing.gibbs import RULE_DEGREE, Gibbs
+from fpsolve.meshing.cubature import Cubature, Integrand, integrate
+from fpsolve.meshing.gibbs import RULE_DEGREE
 from fpsolve.meshing.guide import Guide, balanced_inverse, covariance, squareness
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
@@ -43,25 +43,18 @@ class Cut:
         """
         axes = np.eye(len(box))
         found = _reach(guide, axes, tolerance)
-        open_ = np.isinf(box) | (
-            shrink & ((box - found) * OUTWARD > 0.2 * np.ptp(found, axis=1)[:, None])
-        )
+        spare = np.where(np.isinf(box) | shrink, (box - found) * OUTWARD, 0)
+        open_ = spare > 0.2 * np.ptp(found, axis=1)[:, None]
         straight = cls(np.where(open_, found, box), open_, axes, box)
-        free = np.ix_(
-            *[
-                np.flatnonzero(
-                    np.isinf(box).all(1) | (shrink & ((box - found) * OUTWARD > 0).all(1))
-                )
-            ]
-            * 2
-        )
+        unwalled = np.flatnonzero((spare > 0).all(1))
+        free = np.ix_(unwalled, unwalled)
         spread, metric = covariance(guide.points)[free], guide.metric[free]
         if not may_turn or len(metric) < 2 or min(squareness(spread), squareness(metric)) > 0.6:
             return straight
         # Axes in which the detail is round, and the cloud lies along the first.
         root, axes, open_ = np.linalg.cholesky(metric), axes.copy(), open_.copy()
         axes[free] = np.linalg.eigh(root.T @ spread @ root)[1].T @ np.linalg.inv(root)
-        open_[free[0]] = True
+        open_[unwalled] = True
         turned = cls(np.where(open_, _reach(guide, axes, tolerance), box), open_, axes, box)
         return turned if turned._fits() else straight
 
@@ -84,6 +77,12 @@ class Cut:
         """With these ends moved out by a multiple of the cut's own width."""
         return self._moved(self.ends + by * sides * OUTWARD * self.widths[:, None])
 
+    def widened_at(self, chosen: Bools, by: float) -> "Cut":
+        """The same, with a flag for each open end."""
+        sides = self.open.copy()
+        sides[self.open] = chosen
+        return self.widened(sides, by)
+
     def _moved(self, ends: Floats) -> "Cut":
         """A cut that would leave the user's box stops at its walls, and is no longer turned."""
         moved = replace(self, ends=np.where(self.open, ends, self.ends))
@@ -105,6 +104,11 @@ class Cut:
         depth = (self.ends - position) * OUTWARD / (STRIP * self.widths[:, None])
         return np.clip(1 - depth[..., self.open], 0, 1) ** 3
 
+    def outflow(self, points: Floats, drift: Floats) -> Bools:
+        """Which points lie near an open end, and are driven towards it."""
+        speeds = ((drift @ np.linalg.inv(self.axes))[..., None] * OUTWARD)[..., self.open]
+        return ((self.nearness(points) > 0) & (speeds > 0)).any(-1)
+
     def shell(self) -> Cells:
         """Cells that fill what `widened(open)` adds."""
         mesh = self.widened(self.open).mesh((1 + self.open.sum(1)).tolist())
@@ -124,19 +128,23 @@ def _reach(guide: Guide, axes: Floats, tolerance: float) -> Floats:
     return np.column_stack([(centres - reach).min(0), (centres + reach).max(0)])
 
 
-def enclose(gibbs: Gibbs, cut: Cut, tolerance: float) -> tuple[Cut, float] | None:
-    """Widen a cut that holds mass 1 until the shell around it holds almost none.
+def enclose(
+    function: Integrand, cut: Cut, inside: float, tolerance: float, accuracy: float
+) -> tuple[Cut, list[Cubature]] | None:
+    """Widen a cut, over which |function| has the integral `inside`, until a shell adds almost none.
 
-    Returns the cut and the mass outside it, or None if the mass does not converge.
+    Returns the cut and the integrals over the shells, of which the last lies outside it; or None
+    if they do not converge.
     """
-    inside, shells = 1.0, [np.inf, np.inf]
-    for _ in range(MOST_SHELLS):
+    shells: list[Cubature] = []
+    sizes = [np.inf, np.inf]
+    while len(shells) < MOST_SHELLS:
         floor = tolerance * inside / 10
-        found = integrate(gibbs, cut.shell(), RULE_DEGREE, 0.01, MPI.COMM_SELF, floor)
-        shells.append(float(found.integrals.sum()))
-        if shells[-1] <= tolerance * inside:
-            return cut, 2 * shells[-1] / inside
-        if len(shells) > 7 and shells[-1] > 0.9 * shells[-2] > 0.81 * shells[-3]:
+        shells.append(integrate(function, cut.shell(), RULE_DEGREE, accuracy, MPI.COMM_SELF, floor))
+        sizes.append(float(np.abs(shells[-1].integrals).sum()))
+        if sizes[-1] <= tolerance * inside and (inside or len(shells) > 5):
+            return cut, shells
+        if len(shells) > 5 and sizes[-1] > 0.9 * sizes[-2] > 0.81 * sizes[-3]:
             break
-        cut, inside = cut.widened(cut.open), inside + shells[-1]
+        cut, inside = cut.widened(cut.open), inside + sizes[-1]
     return None

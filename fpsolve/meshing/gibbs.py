@@ -9,7 +9,7 @@ from fpsolve.meshing.cells import Cells, quadrature
 from fpsolve.meshing.cubature import integrate
 from fpsolve.parallel import Comm, total
 from fpsolve.problem.formula import Formula
-from fpsolve.problem.intervals import Interval
+from fpsolve.problem.intervals import Interval, multiply
 from fpsolve.problem.problem import Equation
 
 CEILING = 300.0  # on the exponent, so that nothing overflows before the lowest energy is found
@@ -63,3 +63,26 @@ def normalise(
     if not z > 0:
         return gibbs, masses
     return Gibbs(equation, gibbs.log_z + float(np.log(z)), error / z), masses / z
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """A formula times the Gibbs density."""
+
+    gibbs: Gibbs
+    formula: Formula
+
+    def __call__(self, points: Floats) -> Floats:
+        weights = self.gibbs(points)
+        return np.where(weights == 0, 0, self.formula(points)) * weights
+
+    def bounds(self, hulls: Floats) -> Interval:
+        with np.errstate(all="ignore"):
+            return multiply(self.gibbs.bounds(hulls), self.formula.bounds(hulls))
+
+    def require_finite(self, values: Floats, points: Floats) -> Floats:
+        return self.formula.require_finite(values, points)
+
+    @property
+    def seams(self) -> list[Formula]:
+        return self.formula.seams + self.gibbs.seams

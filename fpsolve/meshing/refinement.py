@@ -17,7 +17,14 @@ def refine(mesh: Triangulation, levels: Ints, metric: Floats) -> tuple[Triangula
     the angles from closing. Returns the new mesh and each cell's ancestor in the old.
     """
     ancestors = np.arange(len(mesh.cells))
-    while (levels > 0).any():
+    while True:
+        vertices = mesh.geometry.vertices
+        # Rounding would flatten the halves of a cell that is tiny beside its coordinates.
+        levels = levels * (np.ptp(vertices, axis=1) > 1e-11 * np.abs(vertices).max(1) + 1e-90).all(
+            1
+        )
+        if not (levels > 0).any():
+            return mesh, ancestors
         pairs, of_cell = _edges(mesh)
         sides = mesh.points[pairs[:, 1]] - mesh.points[pairs[:, 0]]
         # Rounded, so that equal edges are told apart by their numbers and not by noise.
@@ -28,7 +35,6 @@ def refine(mesh: Triangulation, levels: Ints, metric: Floats) -> tuple[Triangula
         mesh, parents = _cut_edges(mesh, chosen, np.full(len(chosen), 0.5))
         levels = (levels - np.log2(np.bincount(parents)).astype(np.int64))[parents]
         ancestors = ancestors[parents]
-    return mesh, ancestors
 
 
 def fit(mesh: Triangulation, seams: list[Formula]) -> tuple[Triangulation, Ints]:

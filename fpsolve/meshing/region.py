@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats
+from fpsolve.meshing.cells import barycentric
 from fpsolve.meshing.triangulation import Triangulation
+
+SNAP = 2e-3  # a second-order wall strays less from the curve that it stands for
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,18 @@ class Region:
         if self.mesh is not None:
             return self.mesh.locator.contains(points)
         return ((points >= self.ends[:, 0]) & (points <= self.ends[:, 1])).all(1)
+
+    def snap(self, points: Floats, slack: float = SNAP) -> Floats:
+        """Move onto a mesh's wall the points that are outside by less than `slack` of a cell."""
+        if self.mesh is None:
+            return points
+        cells, reference = self.mesh.locator(points, slack)
+        weights, snapped = barycentric(reference), points.copy()
+        near = (cells >= 0) & (weights.min(1) < 0)
+        weights = np.maximum(weights[near], 0)
+        reference = (weights / weights.sum(1, keepdims=True))[:, None, 1:]
+        snapped[near] = self.mesh.geometry[cells[near]].points(reference)[:, 0]
+        return snapped
 
     def scatter(self, count: int) -> Floats:
         """Fixed random points inside. Along an infinite axis they lie at every scale."""

@@ -16,10 +16,13 @@ PIECE = re.compile(rf"{PIECES}/({'|'.join(SERIES)})_\d+(_\d+)?\.p?vtu")
 class Folder:
     """For rank 0. A file is in the manifest before it is written, so a killed run is known."""
 
-    def __init__(self, path: Path, force: bool) -> None:
+    def __init__(self, path: Path, force: bool, case: Path) -> None:
         """Refuse a folder that cannot take the results; nothing is written yet."""
         self.path, self._force = path, force
-        self._check()
+        if any((path / name).resolve() == case.resolve() for name in self._check()):
+            raise InputError(
+                f"--out: this would replace {case} itself. Copy it, or name another folder."
+            )
 
     def clear(self) -> None:
         """Make the folder, and remove an earlier run's files from it."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.errors import SolverError, place
-from fpsolve.meshing.cells import barycentric
 from fpsolve.meshing.locate import NEAR_WALL
 from fpsolve.meshing.patches import batches
 from fpsolve.meshing.region import Region
@@ -108,15 +107,10 @@ class Dynamics:
             return points
         with together(self.comm):
             near = np.flatnonzero(near_wall(points, self._walls))
-            cells, reference = mesh.locator(points[near], NEAR_WALL)
-            if (cells < 0).any():
-                raise SolverError(f"A particle escaped, to {place(points[near][cells.argmin()])}.")
             # The flat pieces of a concave wall lie a hair outside it.
-            weights = barycentric(reference)
-            out = weights.min(1) < 0
-            weights = np.maximum(weights[out], 1e-12)
-            reference = (weights / weights.sum(1, keepdims=True))[:, None, 1:]
-            points[near[out]] = mesh.geometry[cells[out]].points(reference)[:, 0]
+            points[near] = self.region.snap(points[near], NEAR_WALL)
+            if not (inside := self.region.contains(points[near])).all():
+                raise SolverError(f"A particle escaped, to {place(points[near][inside.argmin()])}.")
         return points
 
     def _step(

@@ -52,6 +52,10 @@ class Problem:
     def __post_init__(self) -> None:
         if not isinstance(self.domain, Box | Mesh):
             raise InputError("domain: expected Box(bounds) or Mesh(path).")
+        if not isinstance(self.initial, Point | Gaussian | str | None):
+            raise InputError("initial: expected Point(...), Gaussian(...) or a formula as text.")
+        if callable(self.energy):
+            raise InputError('equation.energy: expected a formula as text, such as "x^2/2".')
         if isinstance(self.domain, Box):  # a mesh's dimension is not known until it is read
             self.equation(len(self.domain.ends(self.numbers())))
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -52,7 +53,7 @@ class Survey:
 
 
 class Task(Protocol):
-    def bare(self, space: Space) -> list[Estimate]: ...
+    def bare(self, space: Space, cut: Cut | None) -> list[Estimate]: ...
 
     def survey(self, space: Space, cut: Cut | None) -> Survey: ...
 
@@ -88,9 +89,9 @@ class Refiner:
     def solve(self, task: Task) -> Outcome:
         numerics, plan = self.numerics, self._first
         if not numerics.estimate:
-            return Outcome(task.bare(self._space(plan)[0]))
+            return Outcome(task.bare(self._space(plan)[0], plan.cut))
         best: tuple[float, list[Estimate]] | None = None
-        history: list[tuple[int, float]] = []
+        history: list[tuple[int, float, bool]] = []  # unknowns, error, and whether verified
         survey, meshed = None, None
         for _ in range(MOST_ROUNDS):
             if plan.mesh is not meshed:
@@ -113,7 +114,9 @@ class Refiner:
             log.info(f"degree {plan.degree}, {space.size:,} unknowns: error {finding.error:.1e}")
             if best is not None and best[0] <= numerics.tolerance:
                 return Outcome(best[1])
-            history = [] if finding.wider else [*history, (space.size, finding.error)]
+            history = (
+                [] if finding.wider else [*history, (space.size, finding.error, survey is None)]
+            )
             shares = np.bincount(
                 ancestors, space.partition.collect(finding.shares), len(plan.mesh.cells)
             )
@@ -212,17 +215,15 @@ class Refiner:
         return size.least_bytes(self.dim, cells, self._highest(degree), self.comm.size)
 
     def _most_cells(self, degree: int) -> float:
-        counts = np.geomspace(1, 1e10, 400)
-        fitting = np.searchsorted(counts, self.numerics.memory / self._bytes(1e3, degree) * 1e3 * 4)
-        return max(
-            [0.0, *(n for n in counts[:fitting] if self._bytes(n, degree) <= self.numerics.memory)]
-        )
+        counts = np.geomspace(1, 1e10, 1000)
+        fitting = bisect(counts, self.numerics.memory, key=lambda n: self._bytes(n, degree))
+        return float(counts[fitting - 1]) if fitting else 0.0
 
 
-def _has_stalled(history: list[tuple[int, float]]) -> bool:
-    """Whether ten times the unknowns have failed to halve an error that was already small."""
-    if not history:
-        return False
-    earlier = [error for unknowns, error in history if 10 * unknowns <= history[-1][0]]
-    later = min(error for unknowns, error in history if 10 * unknowns > history[-1][0])
-    return bool(earlier) and min(earlier) < min(0.03, 2 * later)
+def _has_stalled(history: list[tuple[int, float, bool]]) -> bool:
+    """Whether ten times the unknowns have failed to halve an error that was small, or verified."""
+    verified = bool(history) and history[-1][2]
+    alike = [(size, error) for size, error, kind in history if kind == verified]
+    earlier = [error for size, error in alike if 10 * size <= history[-1][0]]
+    later = [error for size, error in alike if 10 * size > history[-1][0]]
+    return bool(earlier) and min(earlier) < min(np.inf if verified else 0.03, 2 * min(later))

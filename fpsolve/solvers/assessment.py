@@ -13,6 +13,8 @@ from fpsolve.solvers.transient import Frame
 from fpsolve.spaces.loads import formula_loads
 from fpsolve.spaces.space import Space
 
+SMALLEST_CHANCE = 1e-6  # a smaller one has the absolute error that this would have
+
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
@@ -30,22 +32,35 @@ class Observable:
     """A formula's integral against a density, as weights on a space's quadrature points."""
 
     def __init__(self, space: Space, formula: Formula, tolerance: float) -> None:
-        loads = formula_loads(space, formula, tolerance)
+        loads = formula_loads(space, formula, tolerance / 30)
         self._comm, self._errors = space.comm, loads.errors
         self._signed = loads.signed @ space.element.projector.T
         self._absolute = loads.absolute @ space.element.projector.T
+        is_chance = formula.root in formula.graph.conditions
+        self._floor = max(SMALLEST_CHANCE, 1e-11 / tolerance) if is_chance else 0.0
+        is_positive = all(space.comm.allgather(np.array_equal(loads.signed, loads.absolute)))
+        self._range = 0.0 if is_positive else -np.inf, 1.0 if is_chance else np.inf
 
     def __call__(self, values: Floats) -> float:
-        return float(total(self._comm, np.vdot(self._signed, values)))
+        return float(np.clip(total(self._comm, np.vdot(self._signed, values)), *self._range))
 
     def error(self, values: Floats, differences: Floats) -> tuple[float, Floats]:
         """The error relative to the integral of |f| q, and the cells' shares of it."""
         shares = np.vecdot(np.abs(self._signed), np.abs(differences))
         cubature = self._errors * np.abs(values).max(1)
-        sums = [np.vdot(self._absolute, values), shares.sum(), cubature.sum()]
-        size, spread, rest = total(self._comm, sums)
-        error = (abs(self(differences)) + rest) / abs(size) if size else 0.0
+        sums = [np.vdot(self._signed, differences), shares.sum(), cubature.sum()]
+        change, spread, rest = total(self._comm, sums)
+        error = (abs(change) + rest) / self._size(values)
         return float(error), (shares + cubature) * (error / (spread + rest) if error else 0.0)
+
+    def near_ends(self, values: Floats, weighted: Floats, nearness: Floats) -> Floats:
+        """For each open end, the relative part that `weighted` has near it."""
+        parts = total(self._comm, np.tensordot(self._absolute * weighted, nearness, 2))
+        return 2 * np.abs(parts) / self._size(values)
+
+    def _size(self, values: Floats) -> float:
+        size = abs(float(total(self._comm, np.vdot(self._absolute, values))))
+        return max(size, self._floor, 1e-300)
 
 
 class Assessor:
@@ -54,8 +69,7 @@ class Assessor:
     def __init__(self, space: Space, observables: Mapping[str, Formula], tolerance: float) -> None:
         self.space = space
         self._observables = {
-            name: Observable(space, formula, tolerance / 30)
-            for name, formula in observables.items()
+            name: Observable(space, formula, tolerance) for name, formula in observables.items()
         }
 
     def values(self, space: Space, frame: Frame) -> Floats:
@@ -66,14 +80,27 @@ class Assessor:
     def observe(self, values: Floats) -> dict[str, float]:
         return {name: observable(values) for name, observable in self._observables.items()}
 
+    def near_ends(self, values: Floats, other: Floats, nearness: Floats) -> Floats:
+        """The observables' largest parts near each open end, and how much of that is noise."""
+        found = [
+            [each.near_ends(values, weighted, nearness) for weighted in (values, values - other)]
+            for each in self._observables.values()
+        ]
+        return np.max(found, axis=0) if found else np.zeros((2, nearness.shape[-1]))
+
     def assess(
-        self, space: Space, frame: Frame, other: Floats, factor: float, parts: dict[str, float]
+        self,
+        space: Space,
+        frame: Frame,
+        values: Floats,
+        other: Floats,
+        factor: float,
+        parts: dict[str, float],
     ) -> tuple[Estimate, Floats]:
         """The error in space is `factor` times the distance from `other`; `parts` are added to it.
 
         Also returns the cells' shares of what refinement could remove.
         """
-        values = self.values(space, frame)
         errors = measure(self.space, values, other).times(factor)
         worst, cause, shares = errors.total, "the mesh", errors.shares
         for name, observable in self._observables.items():

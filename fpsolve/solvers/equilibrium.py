@@ -1,6 +1,5 @@
 """The steady task: the solved steady state, judged against exp(-E/D) / Z."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +8,6 @@ from fpsolve.arrays import Floats
 from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.gibbs import Gibbs, normalise
 from fpsolve.parallel import total
-from fpsolve.problem.formula import Formula
 from fpsolve.solvers.adaptivity import Finding, Survey
 from fpsolve.solvers.assessment import Assessor, Estimate
 from fpsolve.solvers.indicators import detail_metric, measure, predict, relative_shares
@@ -31,11 +29,10 @@ class SteadyEstimate(Estimate):
 
 @dataclass(eq=False)
 class Equilibrium:
-    observables: Mapping[str, Formula]
     numerics: Numerics
     outside: float = 0.0  # the mass beyond the cut
 
-    def bare(self, space: Space) -> list[Estimate]:
+    def bare(self, space: Space, cut: Cut | None) -> list[Estimate]:
         return [replace(self._verify(space)[0][0], error=None)]
 
     def survey(self, space: Space, cut: Cut | None) -> Survey:
@@ -58,7 +55,7 @@ class Equilibrium:
     def _verify(self, space: Space) -> tuple[list[Estimate], Finding]:
         tolerance = self.numerics.tolerance
         gibbs, exact, missed = self._gibbs(space, min(tolerance / 30, 1e-6))
-        assessor = Assessor(space, self.observables, tolerance)
+        assessor = Assessor(space, {}, tolerance)
         parts = {
             "a well or barrier narrower than its cell": float(total(space.comm, missed.sum())),
             "the integral for log Z": gibbs.error,
@@ -67,7 +64,9 @@ class Equilibrium:
         lowest = min(space.comm.allgather(space.equation.energy(space.points).min(initial=np.inf)))
         vector, rate = solve_steady(space.confined(lowest, tolerance))
         method, (best, decay) = "solved", predict(space, exact)
-        estimate, shares = assessor.assess(space, Frame.of(vector), exact, 1.1, parts)
+        estimate, shares = assessor.assess(
+            space, Frame.of(vector), space.values(vector), exact, 1.1, parts
+        )
         if (estimate.error or 0.0) > tolerance and measure(
             space, space.values(vector), exact
         ).total > 3 * best.total:
@@ -75,7 +74,9 @@ class Equilibrium:
             if not mixes or best.total < tolerance / 300:
                 with space.shifted_solver(0.0) as project:
                     method, frame = "gibbs", Frame.of(project(space.load(exact)))
-                estimate, shares = assessor.assess(space, frame, exact, 1.1, parts)
+                estimate, shares = assessor.assess(
+                    space, frame, space.values(frame.vector), exact, 1.1, parts
+                )
             else:  # the error was not made where it shows
                 shares = relative_shares(space, exact, best.shares)
         steady = SteadyEstimate(**vars(estimate), method=method, gibbs=gibbs, rate=rate)

@@ -41,11 +41,11 @@ class Evolution:
     _time_share: float = 0.2  # of the tolerance
     _last: _Solved | None = None
 
-    def bare(self, space: Space) -> list[Estimate]:
+    def bare(self, space: Space, cut: Cut | None) -> list[Estimate]:
         assessor = Assessor(space, self.observables, self.numerics.tolerance)
         return [
             Estimate(space, frame, assessor.observe(space.values(frame.vector)))
-            for frame in self._frames(space, None, 1.0)[0]
+            for frame in self._frames(space, cut, None, 1.0)[0]
         ]
 
     def survey(self, space: Space, cut: Cut | None) -> Survey:
@@ -65,12 +65,12 @@ class Evolution:
         return replace(finding, error=max(finding.error, 1.0)) if blown_up else finding
 
     def _frames(
-        self, space: Space, watch: Watch | None, slack: float
+        self, space: Space, cut: Cut | None, watch: Watch | None, slack: float
     ) -> tuple[list[Frame], Floats]:
         tolerance = self.numerics.tolerance
         load = start_load(space, self.start, tolerance / 10)
         space = space.confined(
-            load.highest_energy, tolerance / (1 + self.times[-1] / space.diffusion_time)
+            load.highest_energy, tolerance / (1 + self.times[-1] / space.diffusion_time), cut
         )
         in_time = max(slack * tolerance * self._time_share, 1e-13)
         return list(integrate_in_time(space, load.vector, self.times, in_time, watch)), load.errors
@@ -86,7 +86,7 @@ class Evolution:
             first = self.earliest or self.times[0] / 8
             between = np.union1d(np.geomspace(first, end, 10), np.linspace(first, end, 6))
             watch = Watch(between[:-1], lookout.see_passing)
-        frames, start_errors = self._frames(space, watch, slack)
+        frames, start_errors = self._frames(space, cut, watch, slack)
         for frame in spread(frames, SURVEYED_FRAMES):
             lookout.see(frame.vector)
         self._last = _Solved(frames, start_errors, lookout)
@@ -106,23 +106,35 @@ class Evolution:
             "a well or barrier narrower than its cell": answer.lookout.hidden_mass(),
         }
         estimates, shares = [], answer.start_errors
+        nearness = higher.lookout.nearness
+        tight = np.zeros(nearness.shape[-1], bool)
         for frame, second in zip(answer.frames, other.frames, strict=True):
-            parts = common | {
-                "the time steps": frame.error if np.isfinite(second.error) else np.inf
-            }
             opinion = assessor.values(other.lookout.space, second)
-            estimate, own = assessor.assess(answer.lookout.space, frame, opinion, factor, parts)
+            values = assessor.values(answer.lookout.space, frame)
+            near, noise = assessor.near_ends(values, opinion, nearness)
+            tight |= near > np.maximum(tolerance / 4 / max(len(near), 1), 3 * noise)
+            parts = common | {
+                "the time steps": frame.error if np.isfinite(second.error) else np.inf,
+                "an observable's tail beyond the cut": float(near.sum()),
+            }
+            estimate, own = assessor.assess(
+                answer.lookout.space, frame, values, opinion, factor, parts
+            )
             estimates.append(estimate)
             shares = np.maximum(shares, own)
         worst = max(estimates, key=lambda estimate: estimate.error or 0.0)
         error, predicted = worst.error or 0.0, self._finding(answer, 1.0)
         # Many restarts add up, and an observable in a tail needs more digits in time too.
-        if worst.cause.startswith(("the observable", "the time")) and tolerance < error < np.inf:
+        if (
+            worst.cause.startswith(("the observable", "an observable", "the time"))
+            and tolerance < error < np.inf
+        ):
             self._time_share, self._last = self._time_share / min(2 * error / tolerance, 1e3), None
         shares = _normalised(space, shares) + _normalised(space, predicted.shares)
         if error > 5 * predicted.error and not answer.lookout.carried:  # made at a barrier, then
             shares = shares + 2 * _normalised(space, answer.lookout.relative)
-        return estimates, replace(predicted, error=error, shares=shares)
+        wider = cut.widened_at(tight, 0.12) if cut is not None and tight.any() else predicted.wider
+        return estimates, replace(predicted, error=error, shares=shares, wider=wider)
 
 
 def _normalised(space: Space, shares: Floats) -> Floats:

@@ -77,10 +77,8 @@ def refine_around(
         wanted = np.clip(mesh.dim * np.log2(np.maximum(excess, 1e-3)), 0, mesh.dim).round()
         levels = np.zeros(len(mesh.cells), np.int64)
         np.maximum.at(levels, cells, wanted.astype(np.int64))
-        if (
-            not levels.any()
-            or len((finer := refine(mesh, levels, guide.metric)[0]).cells) > most_cells
-        ):
+        finer = refine(mesh, levels, guide.metric)[0]
+        if finer is mesh or len(finer.cells) > most_cells:
             break
         mesh = finer
     return mesh

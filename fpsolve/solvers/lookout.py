@@ -20,9 +20,9 @@ class Lookout:
         self._shares, self.relative, self._masses = np.zeros((3, len(space.partition.cells)))
         self._metrics: list[Floats] = []
         self._cut = cut if cut is not None and cut.open.any() else None
-        self._nearness, self._leaks = np.empty((*space.weights.shape, 0)), np.empty(0)
+        self.nearness, self._leaks = np.empty((*space.weights.shape, 0)), np.empty(0)
         if self._cut is not None:
-            self._nearness = 2 * self._cut.nearness(space.points) * space.weights[..., None]
+            self.nearness = self._cut.nearness(space.points)
             self._leaks = _leak_factors(space, self._cut, duration)
         self.cut_errors, self._cut_noise = np.zeros((2, len(self._leaks)))
         energy, scale = space.equation.energy, space.equation.diffusion / 10
@@ -50,8 +50,9 @@ class Lookout:
             self.decay = max(self.decay, decay, 0.9 * float(rough))
             self._metrics.append(detail_metric(space, values))
         if self._cut is not None:
-            noise = errors.l1 / space.weights.sum(1) @ self._nearness.sum(1)
-            near, noise = total(space.comm, [np.tensordot(values, self._nearness, 2), noise])
+            weights = 2 * self.nearness * space.weights[..., None]
+            noise = errors.l1 / space.weights.sum(1) @ weights.sum(1)
+            near, noise = total(space.comm, [np.tensordot(values, weights, 2), noise])
             if in_time is None:
                 self._cut_noise = np.maximum(self._cut_noise, noise)
             else:  # only what stands out from the density's own errors
@@ -68,10 +69,8 @@ class Lookout:
         wider, allowed = None, tolerance / 4 / max(len(self._leaks), 1)
         tight = self.cut_errors > np.maximum(allowed, 3 * self._cut_noise)
         if self._cut is not None and tight.any() and self._error < 0.1:
-            sides = self._cut.open.copy()
-            sides[self._cut.open] = tight
-            wider = self._cut.widened(
-                sides, 0.25 if self.cut_errors.max() < 100 * tolerance else 1.0
+            wider = self._cut.widened_at(
+                tight, 0.25 if self.cut_errors.max() < 100 * tolerance else 1.0
             )
         error = gain * self._error + self.hidden_mass()
         shares = gain * self._shares + self._masses * self._hidden

@@ -11,6 +11,7 @@ from mpi4py import MPI
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.meshing.cells import transform
+from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.patches import batches
 from fpsolve.parallel import total
 from fpsolve.problem.problem import Equation
@@ -44,14 +45,16 @@ class Space:
         self.element = lagrange(partition.dim, degree)
         self.numbering = Numbering(partition, self.element)
         self.size, self._ceiling = self.numbering.size, np.inf
+        self._cut: Cut | None = None
 
     def with_degree(self, degree: int) -> "Space":
         return Space(self.equation, self.partition, degree, self.method)
 
-    def confined(self, energy: float, chance: float) -> "Space":
+    def confined(self, energy: float, chance: float, cut: Cut | None = None) -> "Space":
         """For a density that starts below `energy`, and so climbs far above it only by `chance`."""
         space = copy(self)
         space._ceiling = energy + self.equation.diffusion * (30 - np.log(chance))
+        space._cut = cut
         return space
 
     @property
@@ -189,7 +192,9 @@ class Space:
         for numbers, cells in self.partition.batches(self.element.values.size, limit):
             yield (
                 numbers,
-                cell_matrices(self.equation, self.element, cells, mass, stiffness, self._ceiling),
+                cell_matrices(
+                    self.equation, self.element, cells, mass, stiffness, self._ceiling, self._cut
+                ),
             )
 
     def _solver(

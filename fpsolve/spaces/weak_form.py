@@ -9,6 +9,7 @@ import numpy as np
 
 from fpsolve.arrays import Bools, Floats
 from fpsolve.meshing.cells import Cells, determinant, transform
+from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.rules import changes_sign
 from fpsolve.problem.problem import Equation
 from fpsolve.spaces.element import Element
@@ -23,10 +24,11 @@ def cell_matrices(
     mass: float,
     stiffness: float,
     ceiling: float = np.inf,
+    cut: Cut | None = None,
 ) -> Floats:
     """mass * M + stiffness * K on each cell: (cells, test nodes, trial nodes).
 
-    The density must be negligible wherever the energy is above `ceiling`.
+    The density must be negligible wherever the energy is above `ceiling`, and near the `cut`.
     """
     count, size, points = len(cells), element.size, cells.points(element.points)
     jacobians = cells.jacobians(element.points)
@@ -42,6 +44,8 @@ def cell_matrices(
     steep[steep] = equation.energy(points[steep]) > ceiling
     drift[steep] *= np.minimum(1, MOST_PECLET / peclet[steep])[:, None]
     boost = np.where(steep, np.minimum(peclet, MOST_PECLET) / 3, 1)
+    if cut is not None and cut.open.any():  # the same holds for the thin layer at a false wall
+        boost = np.where(~steep & cut.outflow(points, drift), np.maximum(peclet, 1), boost)
 
     # The terms with the trial function's value: the mass, and the drift in reference coordinates.
     factors = np.full((*weights.shape, cells.dim + 1), float(mass))

@@ -66,7 +66,7 @@ class Density:
             array = array.reshape(-1, dim)
         if array.ndim != 2 or array.shape[1] != dim or np.isnan(array).any():
             raise InputError(f"points: expected numbers in shape (n, {dim}), not {array.shape}.")
-        return np.maximum(self.space.evaluate(self.vector, array), 0)
+        return np.maximum(self.space.evaluate(self.vector, self.setting.region.snap(array)), 0)
 
     @property
     def function(self) -> "dolfinx.fem.Function":

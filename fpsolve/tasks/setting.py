@@ -16,7 +16,7 @@ from fpsolve.meshing.guide import Guide
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.parallel import Comm, on_root
-from fpsolve.particles import pilot
+from fpsolve.particles import cloud, pilot
 from fpsolve.particles.start import (
     Sampler,
     density_sampler,
@@ -64,6 +64,8 @@ class Setting:
         return values
 
     def observables(self, formulas: Mapping[str, Number] | None) -> dict[str, Formula]:
+        if not isinstance(formulas or {}, Mapping):
+            raise InputError('output.observables: expected names and formulas, as in {"a": "x^2"}.')
         parsed = {
             name: self.equation.formula(text, f"output.observables.{name}")
             for name, text in (formulas or {}).items()
@@ -78,13 +80,17 @@ class Setting:
         if isinstance(start, Formula):
             if self.region.bounded and not isinstance(start, Normal):
                 require_density(start, self._samples)
-        elif not self.region.contains(start[None])[0]:
-            default = "the default start, " if self.problem.initial is None else ""
-            raise InputError(
-                f"initial: {default}the point {place(start)}, is outside the domain. "
-                "Give a point inside it, or a density."
-            )
-        return start
+            return start
+        point, default = self.region.snap(start[None])[0], self.problem.initial is None
+        subject = (
+            f"initial: {'the default start, ' * default}the point {place(start)}{',' * default}"
+        )
+        if not self.region.contains(point[None])[0]:
+            raise InputError(f"{subject} is outside the domain. Give a point inside, or a density.")
+        energy = self.equation.energy
+        if not np.isfinite([energy(point), *energy.gradient(point)]).all():
+            raise InputError(f"{subject} is where the energy is singular. Move it a little.")
+        return point
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -105,7 +111,7 @@ class Setting:
 
     def guides(self, times: Floats) -> list[tuple[Floats, Guide]]:
         """Groups of times that one mesh can serve, each with its guide."""
-        starts = self.sampler(np.arange(pilot.COUNT), plain_uniforms())
+        starts = self.sampler(np.arange(cloud.COUNT), plain_uniforms())
         return pilot.follow(self.equation, self.region, starts, times)
 
     def domain(self, guide: Guide | None, tolerance: float, free: bool) -> Triangulation | Cut:

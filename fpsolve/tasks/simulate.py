@@ -15,7 +15,6 @@ from fpsolve.particles.dynamics import BlowUpError, Dynamics, Stream, legs
 from fpsolve.particles.philox import MOST_PARTICLES
 from fpsolve.particles.start import Sampler, density_sampler, plain_uniforms
 from fpsolve.particles.step_size import choose_step
-from fpsolve.problem.formula import Formula
 from fpsolve.problem.problem import Problem
 from fpsolve.problem.values import Number, integer, positive
 from fpsolve.tasks.density import SteadyState
@@ -62,6 +61,8 @@ def simulate_steady(
     observables: Mapping[str, Number] | None = None,
 ) -> Snapshot:
     """Langevin particles that have had time to reach a steady state; see `Snapshot.run.start`."""
+    if not isinstance(steady, SteadyState):
+        raise InputError("simulate_steady: expected the result of steady_state.")
     return Simulator(steady.setting, count, seed, scheme, step, observables).steady(steady)
 
 
@@ -95,7 +96,7 @@ class Simulator:
 
     def transient[T](self, times: Floats, keep: Callable[[Snapshot], T]) -> tuple[Run, list[T]]:
         """`keep` takes what is wanted from each snapshot, so that the rest can be dropped."""
-        dynamics, sampler = self._dynamics(), self._checked_sampler()
+        dynamics, sampler = self._dynamics(), self.setting.sampler
         step = self.step or (
             choose_step(dynamics, sampler, times, self.count) if times[-1] else 1.0
         )
@@ -123,7 +124,7 @@ class Simulator:
         """How many relaxation times bring the initial law within the noise of the steady one."""
         energy, some = self.setting.equation.energy, np.arange(1000)
         try:
-            start = energy(self._checked_sampler()(some, plain_uniforms())).max()
+            start = energy(self.setting.sampler(some, plain_uniforms())).max()
         except InputError:
             if self.setting.problem.initial is not None:
                 raise
@@ -135,14 +136,12 @@ class Simulator:
         setting = self.setting
         return Dynamics(setting.equation, setting.region, self.scheme == "heun", setting.comm)
 
-    def _checked_sampler(self) -> Sampler:
-        if not isinstance(start := self.setting.start, Formula):
-            energy = self.setting.equation.energy
-            if not np.isfinite(energy.gradient(start)).all():
-                raise InputError(
-                    "initial: the drift is not finite at this point. Move it a little."
-                )
-        return self.setting.sampler
+    def require_reachable(self, end: float, step: float | None) -> None:
+        if step is not None and end / step > MOST_STEPS:
+            raise InputError(
+                f"particles: reaching time {end:g} takes {end / step:.1e} steps of {step:.2g}, and "
+                f"the limit is {MOST_STEPS:.0e}. End earlier, or give a longer step."
+            )
 
     def _run[T](
         self,
@@ -155,11 +154,7 @@ class Simulator:
         keep: Callable[[Snapshot], T],
     ) -> tuple[Run, list[T]]:
         for retries in range(RETRIES, -1, -1):
-            if times[-1] / step > MOST_STEPS:
-                raise InputError(
-                    f"particles: reaching time {times[-1]:g} takes {times[-1] / step:.1e} steps of "
-                    f"{step:.2g}, and the limit is {MOST_STEPS:.0e}. End earlier."
-                )
+            self.require_reachable(times[-1], step)
             run = Run(self.count, self.seed, self.scheme, step, start, float(times[-1]))
             try:
                 return run, self._snapshots(dynamics, sampler, times, run, stream, keep)

@@ -76,7 +76,8 @@ def evolve(
     pairs = zip(estimates, clock.tolist(), strict=True)
     densities = [Density(setting, estimate, time, gibbs) for estimate, time in pairs]
     for index, density in enumerate(densities if numerics.estimate else []):
-        if (doubt := _unseen_leak(density, numerics.tolerance)) > numerics.tolerance:
+        doubt = _unseen_leak(density, numerics.tolerance)
+        if doubt > max(numerics.tolerance, density.error_estimate or 0.0):
             error, cause = doubt + (density.error_estimate or 0.0), "leaks too slow to compute"
             doubted = replace(density.estimate, error=error, cause=cause)
             densities[index], limits[index] = (
@@ -108,12 +109,20 @@ def steady_state(
     setting = Setting(problem, comm)
     numerics = check_numerics(setting.region.dim, setting.comm, **options)
     support = require_support(setting, numerics.tolerance, may_turn=numerics.cells is None)
-    task = Equilibrium(setting.observables(observables), numerics, support.outside)
+    formulas = setting.observables(observables)
     refiner = Refiner(setting.equation, support.domain, support.guide, numerics, setting.comm)
-    outcome = refiner.solve(task)
-    assert isinstance(outcome.estimates[0], SteadyEstimate)
-    steady = SteadyState(setting, outcome.estimates[0])
-    return _judged(steady, [steady], [outcome.limit], numerics.tolerance)
+    outcome = refiner.solve(Equilibrium(numerics, support.outside))
+    (estimate,), limit = outcome.estimates, outcome.limit
+    assert isinstance(estimate, SteadyEstimate)
+    # The Gibbs density has its tails right, where the finite elements have only rounding.
+    for name, formula in formulas.items():
+        value, error = support.expectation(estimate.gibbs, formula, numerics.tolerance / 10)
+        estimate.observables[name] = value
+        if estimate.error is not None and error > estimate.error:
+            estimate = replace(estimate, error=error, cause=f"the observable {name}")
+            limit = limit or ("the cubature's budget" if error > numerics.tolerance else None)
+    steady = SteadyState(setting, estimate)
+    return _judged(steady, [steady], [limit], numerics.tolerance)
 
 
 def require_support(setting: Setting, tolerance: float, may_turn: bool = True) -> Support:
@@ -126,7 +135,8 @@ def require_support(setting: Setting, tolerance: float, may_turn: bool = True) -
         )
     raise InputError(
         "steady: there is no steady state, since exp(-energy/diffusion) has no finite integral "
-        "over the domain. Give the box finite ends, or an energy that confines along every axis."
+        "over the domain, or reaches too far for any mesh. Give the box finite ends, or an energy "
+        "that confines along every axis."
     )
 
 

@@ -4,14 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 from mpi4py import MPI
 
+from fpsolve.errors import InputError
+from fpsolve.meshing.cubature import integrate
 from fpsolve.meshing.cut import Cut, enclose
-from fpsolve.meshing.gibbs import Gibbs, normalise
+from fpsolve.meshing.gibbs import RULE_DEGREE, Gibbs, Weighted, normalise
 from fpsolve.meshing.guide import Guide
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
-from fpsolve.particles import pilot
+from fpsolve.particles.wells import settle
+from fpsolve.problem.formula import Formula
 from fpsolve.problem.problem import Equation
 from fpsolve.solvers.first_mesh import grid_counts, refine_around
 
@@ -36,7 +40,7 @@ class Support:
         check: Callable[[Equation, Region], None] | None = None,
     ) -> "Support | None":
         """None if the integral is not finite. `check` sees the first cut of an infinite box."""
-        guide = pilot.settle(equation, region, tolerance)
+        guide = settle(equation, region, tolerance)
         if guide is None:
             return None
         if region.bounded:
@@ -46,8 +50,11 @@ class Support:
             check(equation, cut.region())
         core = cls(equation, guide, cut)
         # Far less than the tolerance, since moments weigh the tails.
-        found = enclose(core.gibbs(1e-2), cut, tolerance / 1000)
-        return found and replace(core, domain=found[0], outside=found[1])
+        found = enclose(core.gibbs(1e-2), cut, 1.0, tolerance / 1000, 0.01)
+        if found is None:
+            return None
+        *added, beyond = (float(shell.integrals.sum()) for shell in found[1])
+        return replace(core, domain=found[0], outside=2 * beyond / (1 + sum(added)))
 
     @cached_property
     def mesh(self) -> Triangulation:
@@ -59,3 +66,18 @@ class Support:
     def gibbs(self, tolerance: float) -> Gibbs:
         """Every rank finds the same one by itself."""
         return normalise(self.equation, self.mesh.geometry, tolerance, MPI.COMM_SELF)[0]
+
+    def expectation(self, gibbs: Gibbs, formula: Formula, tolerance: float) -> tuple[float, float]:
+        """A formula's integral against `gibbs`, and its relative error, even in a far tail."""
+        function, cut = Weighted(gibbs, formula), self.domain
+        parts = [integrate(function, self.mesh.geometry, RULE_DEGREE + 4, tolerance, MPI.COMM_SELF)]
+        if isinstance(cut, Cut) and cut.open.any():
+            found = enclose(
+                function, cut, np.abs(parts[0].integrals).sum(), tolerance / 10, tolerance
+            )
+            if found is None:
+                raise InputError(f"{formula.key}: it has no finite integral in the steady state.")
+            parts += found[1]
+        integrals = np.concatenate([part.integrals for part in parts])
+        error = sum(part.errors.sum() for part in parts) / max(np.abs(integrals).sum(), 1e-300)
+        return float(integrals.sum()), float(error)

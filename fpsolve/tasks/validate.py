@@ -29,6 +29,10 @@ class Histogram:
 @one_thread()
 def validate(solution: Solution | Density, particles: Ensemble | Snapshot) -> Validation:
     """Test the particles' histograms against the densities, at each of the particles' times."""
+    if not isinstance(solution, Solution | Density) or not isinstance(
+        particles, Ensemble | Snapshot
+    ):
+        raise InputError("validate: expected a solution or a density, and then particles.")
     snapshots = list(particles) if isinstance(particles, Ensemble) else [particles]
     validator, tests = Validator(snapshots[0].run.count), []
     for snapshot in snapshots:
