@@ -371,3 +371,13 @@ def test_points_on_a_true_circle_count_as_on_its_curved_wall():
 def test_a_density_narrower_than_rounding_misses_the_tolerance():
     with pytest.raises(fp.ToleranceError):
         fp.evolve(fp.Problem(diffusion=1, domain=fp.Box([(-2, 2)]), initial=fp.Point(-1)), [1e-40])
+
+
+def test_a_path_of_two_hundred_widths_has_an_honest_error_in_time():
+    problem = fp.Problem(
+        energy="x^2/2", diffusion=1e-4, domain=fp.Box([(-3, 3)]), initial=fp.Gaussian(2, 0.01)
+    )
+    (density,) = fp.evolve(problem, [0.7], degree=9, cells=300, adapt=False, tolerance=3e-4)
+    assert (
+        true_error(density, lambda p: normal(p, 2 * np.exp(-0.7), 1e-4)) <= density.error_estimate
+    )

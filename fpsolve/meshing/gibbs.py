@@ -74,7 +74,9 @@ class Weighted:
 
     def __call__(self, points: Floats) -> Floats:
         weights = self.gibbs(points)
-        return np.where(weights == 0, 0, self.formula(points)) * weights
+        return (
+            np.where(weights < 1e-290, 0, self.formula(points)) * weights
+        )  # it may overflow there
 
     def bounds(self, hulls: Floats) -> Interval:
         with np.errstate(all="ignore"):

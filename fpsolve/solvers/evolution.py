@@ -130,6 +130,12 @@ class Evolution:
             and tolerance < error < np.inf
         ):
             self._time_share, self._last = self._time_share / min(2 * error / tolerance, 1e3), None
+        if answer.lookout.carried and error > 3 * predicted.error:  # made early on, or in time
+            self.earliest, self._time_share, self._last = (
+                self.earliest / 3,
+                self._time_share / 3,
+                None,
+            )
         shares = _normalised(space, shares) + _normalised(space, predicted.shares)
         if error > 5 * predicted.error and not answer.lookout.carried:  # made at a barrier, then
             shares = shares + 2 * _normalised(space, answer.lookout.relative)

@@ -51,6 +51,8 @@ class Krylov:
 
         The error is taken as half the L2 distance from the solution with `back` fewer vectors.
         """
+        if self.size > LARGEST_BASIS // 2:  # convergence is slow, so a few vectors change little
+            back = self.size // 5
         best, defects = self._solutions(spans, self.size)
         change = np.zeros_like(best) if self.exact else best.copy()
         with np.errstate(all="ignore"):

@@ -39,11 +39,11 @@ class Watch:
     see: Callable[[Floats, float, bool], None]  # the vector, its error, and whether it is carried
 
     def offer(self, krylov: Krylov, start: float, end: float, carried: bool) -> None:
-        """A density that the drift carries far is seen often, so that its path has no gaps."""
+        """A density that the drift carries far is seen early and often, to leave no gaps."""
         spans = self.times[(self.times > start) & (self.times <= end)] - start
         if carried:
             spans = np.union1d(spans, (end - start) * np.arange(1, 7) / 6)
-            spans = spans[start + spans >= self.times[0]]
+            spans = spans[start + spans >= self.times[0] / 8]
         if end > start and len(spans):
             coefficients, errors = krylov.solutions(spans, 2)
             for row, error in zip(coefficients, errors.tolist(), strict=True):
@@ -113,7 +113,7 @@ def _furthest(krylov: Krylov, span: float, tolerance: float, error: float) -> tu
     """The longest part of `span` that the space serves, which may be zero, and the density then."""
     fractions = 2.0 ** -np.arange(0.5, 12, 0.5)
     coefficients, errors = krylov.solutions(span * fractions, 4)
-    served = np.flatnonzero(errors <= tolerance * np.maximum(fractions, 0.02))[:1]
+    served = np.flatnonzero(errors <= tolerance * np.maximum(fractions, 0.005))[:1]
     if not len(served):
         return 0.0, Frame.of(krylov.basis[0], error)
     frame = _frames(krylov, coefficients[served], error + errors[served])[0]
