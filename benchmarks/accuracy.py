@@ -59,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--seeds", default="1000:1200", help="start:stop or start:stop:step")
+    parser.add_argument("--seeds", default="1000:1201", help="start:stop or start:stop:step")
     parser.add_argument("--dim", type=int, help="only this dimension")
     parser.add_argument("--memory", default="10G")
     parser.add_argument("--table", type=Path, help="summarise these lines, and run nothing")

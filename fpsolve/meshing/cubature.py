@@ -13,7 +13,7 @@ from fpsolve.parallel import Comm, together, total
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.intervals import Interval
 
-MOST_EXTRA_POINTS = 6_000_000
+MOST_EXTRA_POINTS = 15_000_000
 SMALLEST_PATCH = 1e-13  # along an edge, relative to the cell
 
 
@@ -50,7 +50,7 @@ def integrate(
     """
     patches = Patches.whole(cells)
     with together(comm):
-        table = _survey(function, patches, degree)
+        table = _survey(function, patches, degree, 0.0)
     budget = MOST_EXTRA_POINTS // len(quadrature(cells.dim, degree)[1]) // 2
     while budget > 0:
         errors = np.where(patches.fractions > SMALLEST_PATCH**cells.dim, table[1], 0)
@@ -63,14 +63,14 @@ def integrate(
         budget -= 5 + int(total(comm, chosen.sum()))
         if budget < 0:
             break
-        halves = patches[chosen].split()
+        halves, negligible = patches[chosen].split(), (tolerance * size + floor) * 1e-5
         with together(comm):
-            table = np.hstack([table[:, ~chosen], _survey(function, halves, degree)])
+            table = np.hstack([table[:, ~chosen], _survey(function, halves, degree, negligible)])
         patches = Patches.join([patches[~chosen], halves])
     return Cubature(patches, *table)
 
 
-def _survey(function: Integrand, patches: Patches, degree: int) -> Floats:
+def _survey(function: Integrand, patches: Patches, degree: int, negligible: float) -> Floats:
     """The arrays of a `Cubature`, as the rows of a table."""
     table = np.empty((5, len(patches)))
     integrals, errors, lowest, highest, volumes = table
@@ -86,11 +86,32 @@ def _survey(function: Integrand, patches: Patches, degree: int) -> Floats:
         values, integrals[rows] = apply(rule)
         least, most, volume = values.min(1), values.max(1), rule.weights.sum(1)
         lowest[rows], highest[rows], volumes[rows] = least, most, volume
-        # Both rules can miss a peak or the corner of a step, but interval bounds do not. They are
-        # loose, so they count only where they promise far more than the points have seen.
-        low, high = function.bounds(patches[rows].hulls())
-        with np.errstate(invalid="ignore", over="ignore"):
-            unseen = high - low - 4 * (most - least) - np.maximum(most, -least) / 2
-            unseen = np.where(np.isfinite(unseen) & (unseen > 0), unseen, 0)
-        errors[rows] = np.abs(integrals[rows] - errors[rows]) + unseen * volume / values.shape[1]
+        errors[rows] = np.abs(integrals[rows] - errors[rows])
+        share = volume / values.shape[1]
+        matters = np.maximum(errors[rows], negligible) / share
+        errors[rows] += share * _unseen(function, patches[rows], least, most, matters)
     return table
+
+
+def _unseen(
+    function: Integrand, patches: Patches, least: Floats, most: Floats, matters: Floats
+) -> Floats:
+    """By how much interval bounds promise far more than the points have seen, if that `matters`.
+
+    Both rules can miss a peak or the corner of a step, but the bounds do not. They are loose, so a
+    suspect is halved some times: looseness shrinks with the pieces, and a peak stays.
+    """
+    allowed = 4 * (most - least) + np.maximum(most, -least) / 2
+    rows, result = np.arange(len(patches)), np.zeros(len(patches))
+    for level in range(2 * patches.cells.dim + 1):
+        if level:
+            patches, rows = patches.split(), np.tile(rows, 2)
+        low, high = function.bounds(patches.hulls())
+        with np.errstate(invalid="ignore", over="ignore"):
+            excess = np.maximum(high, most[rows]) - np.minimum(low, least[rows]) - allowed[rows]
+            suspect = np.isfinite(excess) & (excess > matters[rows])
+        patches, rows = patches[suspect], rows[suspect]
+        if not len(rows):
+            return result
+    np.maximum.at(result, rows, excess[suspect])
+    return result
