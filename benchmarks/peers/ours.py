@@ -52,7 +52,7 @@ def solve(case: Case, tolerance: float, variant: str) -> Result:
 
 
 def steps(name: str) -> None:
-    """The whole call is timed, with the drawing of the start."""
+    """As for the peer, drawing the start is left out: a run of one step is deducted."""
     case = PROBLEMS[name]
     problem = fp.Problem(
         energy=ENERGIES[name],
@@ -60,12 +60,13 @@ def steps(name: str) -> None:
         domain=fp.Box([(-np.inf, np.inf)] * 2),
         initial=fp.Gaussian(case.mean, case.std),
     )
-    for count in (8, PARTICLES):  # the first run compiles
+    seconds = []
+    for count in (1, 1, 1 + STEPS):  # the first run compiles
         began = time.process_time()
-        final = fp.simulate(problem, [STEPS * case.dt], count=count, scheme="euler", step=case.dt)[
-            0
-        ]
-        each = 1e9 * (time.process_time() - began) / (PARTICLES * STEPS)
+        options = {"count": PARTICLES, "scheme": "euler", "step": case.dt}
+        (final,) = fp.simulate(problem, [count * case.dt], **options)
+        seconds.append(time.process_time() - began)
+    each = 1e9 * (seconds[2] - seconds[1]) / (PARTICLES * STEPS)
     moments = {
         "mean": final.mean.round(4).tolist(),
         "var": final.covariance.diagonal().round(4).tolist(),

@@ -53,9 +53,12 @@ def advance(
     """
     dim, noise = blocks.shape[1], math.sqrt(2 * diffusion * step)
     scale = noise / math.sqrt(merged)
-    x, new = np.empty((dim, BLOCK)), np.empty((dim, BLOCK))
-    slope, base = np.empty((dim, BLOCK)), np.empty((dim, BLOCK))
-    room, normals, bits = np.empty((3, BLOCK)), np.empty(4 * BLOCK), np.empty(2 * BLOCK, np.int64)
+    x, new, slope, base = _aligned(dim), _aligned(dim), _aligned(dim), _aligned(dim)
+    room, normals, bits = (
+        _aligned(3),
+        _aligned(4).reshape(-1),
+        _aligned(2).reshape(-1).view(np.int64),
+    )
     failed = -1
     for block in range(len(blocks)):
         _copy(blocks[block], x)
@@ -71,9 +74,9 @@ def advance(
                         fill_normals(normals, bits, first_particle + block * BLOCK, draw // 4, seed)
                     offset = np.uint64(draw % 4 * BLOCK)
                     for i in range(BLOCK):
-                        base[axis, i] = source[axis, i] + scale * normals[offset + np.uint64(i)]
+                        kicked = source[axis, i] + scale * normals[offset + np.uint64(i)]
+                        base[axis, i], new[axis, i] = kicked, kicked - step * slope[axis, i]
                     draw += 1
-            _descend(base, slope, step, new)
             failed = confine(x, new, room, noise, walls)
             if heun and failed < 0:
                 _descend(base, slope, step / 2, base)
@@ -89,6 +92,14 @@ def advance(
         if failed >= 0:
             return block * BLOCK + failed
     return -1
+
+
+@numba.njit
+def _aligned(rows: int) -> Floats:
+    """(rows, BLOCK) on a cache line's boundary, so that no 512-bit access straddles two."""
+    spare = np.empty(rows * BLOCK + 8)
+    skip = 8 - np.int64(spare.ctypes.data) % 64 // 8
+    return spare[skip : skip + rows * BLOCK].reshape(rows, BLOCK)
 
 
 @numba.njit(forceinline=True, _nrt=False, **OPTIONS)
