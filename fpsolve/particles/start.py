@@ -46,7 +46,8 @@ def density_sampler(density: Integrand, cells: Cells) -> Sampler:
     found = integrate(density, cells, 4, 1e-4, MPI.COMM_SELF)
     patches, dim = found.patches, cells.dim
     bound = density.bounds(patches.hulls())[1]
-    guess = np.where((found.highest > 0) | np.isinf(bound), 10 * found.highest, np.inf)
+    # Where the bound is loose, the cubature has shown that nothing it missed is higher than this.
+    guess = 10 * found.highest + 100 * found.errors / found.volumes
     stretch = patches.place(corners(dim))[1].max(1) * (1 if cells.bulges is None else 1.5)
     ceilings = np.maximum(np.minimum(bound, guess), 0) * stretch
     if not found.integrals.sum() > 0:
