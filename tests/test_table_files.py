@@ -138,6 +138,7 @@ def test_headings(read):
     assert read("Y,X,F\n0,0,1\n0,1,2\n1,0,3\n1,1,4\n").headings == ("y", "x")
     assert read("#r F\n1 2\n2 3\n").headings == ("r",)
     assert read(BARE).headings is None
+    assert read("sep=,\n" + BARE).headings is None
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3])

@@ -140,7 +140,7 @@ def _dimension(sheet: Sheet, count: int) -> int:
             raise InputError(
                 f"{sheet.where(0, dim)}: the column repeats like a coordinate of a {dim + 1}D grid "
                 "that is cut short or skewed. Write the file again, or delete the later columns "
-                "if this is the value."
+                f"if this is the value. {_ORDER}"
             )
     return dim
 

@@ -16,6 +16,7 @@ from fpsolve.problem.cells import convert, has_decimal_comma, is_number, split
 MAX_BYTES, MAX_LINES, MAX_CELLS = 250_000_000, 5_000_000, 50_000_000
 
 _FILLER = ' \t,;|"\xa0\f\v\x1a'
+_EXCEL = re.compile(r'"?sep=([;,|\t])', re.I)
 _ERROR_CELL = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # a spreadsheet's, which is no comment
 _NUMERIC = re.compile(r"[^a-z]*\d[^a-z]*$|\W*\d+[.,]?\d*e[+-]?\d|\W*\d+\.\d|inf(inity)?$", re.I)
 _UNIT = re.compile(
@@ -53,6 +54,7 @@ def read_sheet(path: Path) -> Sheet:
     separator, first, reach, width = _layout(rows)
     start = _start(rows, separator, first, reach)
     above = [(line, split(row, separator)) for line, row in zip(lines, rows[:start], strict=False)]
+    above = above[1:] if _EXCEL.match(rows[0]) else above
     rows, lines = rows[start:], lines[start:]
     names = _header(above, separator, first, reach, width)
     names = names or _commented_header(comments, lines[0], width)
@@ -117,7 +119,7 @@ def _layout(rows: list[str]) -> tuple[str, int, int, int]:
         found = [is_number(cell) for row in sample for cell in split(row, separator) if cell]
         return sum(found), -len(found)
 
-    told = re.match(r'"?sep=([;,|\t])', rows[0], re.I) if rows else None
+    told = _EXCEL.match(rows[0]) if rows else None
     parted = 2 * sum(bool(re.search(r"\d[;|\t]-?\d", row)) for row in sample) > len(sample)
     separator = told[1] if told else max(";|\t " if parted else ";|\t, ", key=score)
     shapes = []
