@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fpsolve.problem.initial import Gaussian as Gaussian
     from fpsolve.problem.initial import Point as Point
     from fpsolve.problem.problem import Problem as Problem
+    from fpsolve.problem.table import Table as Table
     from fpsolve.tasks.simulate import simulate as simulate
     from fpsolve.tasks.simulate import simulate_steady as simulate_steady
     from fpsolve.tasks.solve import evolve as evolve
@@ -24,6 +25,7 @@ _MODULES = {
     "problem.domain": ("Box", "Mesh"),
     "problem.initial": ("Gaussian", "Point"),
     "problem.problem": ("Problem",),
+    "problem.table": ("Table",),
     "tasks.simulate": ("simulate", "simulate_steady"),
     "tasks.solve": ("evolve", "steady_state"),
     "tasks.validate": ("validate",),

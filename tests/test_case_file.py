@@ -73,7 +73,7 @@ def test_the_start_is_checked_only_if_it_is_used(tmp_path):
         ("equation.diffusion=0", "equation.diffusion: it must be above zero"),
         ("equation.diffusion=nan", "equation.diffusion: expected a finite"),
         ("equation.diffusion=true", "equation.diffusion: expected a number"),
-        ("equation.diffusion=1 + x", "equation.diffusion: unknown name"),
+        ("equation.diffusion=1 + w", "equation.diffusion: unknown name"),
         ("equation.variables=['x']", "2 name(s)"),
         ("equation.variables=['x', 'x']", "a second variable"),
         ("equation.variables=['x', 't']", "is time"),

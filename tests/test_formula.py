@@ -82,8 +82,8 @@ def plain_values(function, points):
     return np.array([one(point) for point in points.tolist()])
 
 
-def compiled(formula, roots):
-    kernel, x, out = compile_kernel(formula, roots), POINTS.T.copy(), np.empty((len(roots), BLOCK))
+def compiled(formulas):
+    kernel, x, out = compile_kernel(formulas), POINTS.T.copy(), np.empty((len(formulas), BLOCK))
     pointer = ctypes.POINTER(ctypes.c_double)
     kernel.function.ctypes(*(a.ctypes.data_as(pointer) for a in (x, out, kernel.constants)))
     return out.T
@@ -105,7 +105,7 @@ def check_every_form(text, function, with_kernel):
         low, high = formula.bounds(POINTS[:, None] + size * corners)
         assert ((low - 1e-9 <= expected) & (expected <= high + 1e-9))[good].all()
     if with_kernel:
-        found = compiled(formula, [formula.root, *formula.partials])
+        found = compiled([formula, *map(formula.partial, range(formula.dim))])
         assert found[good, 0] == pytest.approx(expected[good], rel=1e-9, abs=1e-9)
         assert found[defined, 1:] == pytest.approx(gradient[defined], rel=1e-9, abs=1e-9)
     return defined.sum()
@@ -196,9 +196,9 @@ def test_a_long_formula_needs_no_recursion():
 
 def test_a_changed_parameter_compiles_nothing():
     first, second = (parse("a*x^2 + exp(-b*y)", a=a, b=2.0) for a in (2.0, 1.0))
-    kernels = [compile_kernel(each, each.partials) for each in (first, second)]
+    kernels = [compile_kernel([each.partial(0)]) for each in (first, second)]
     assert kernels[0].function is kernels[1].function
-    assert compiled(second, second.partials) == pytest.approx(second.gradient(POINTS))
+    assert compiled([second.partial(0), second.partial(1)]) == pytest.approx(second.gradient(POINTS))
 
 
 def setting(energy):

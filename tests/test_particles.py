@@ -64,7 +64,7 @@ def test_walls_keep_the_uniform_law_at_any_step(name, step):
     problem = fp.Problem(diffusion=1, domain=fp.Mesh(MESHES / f"{name}.msh"), initial="1")
     ensemble = fp.simulate(problem, [10 * step], count=100_000, step=step)
     assert Setting(problem, None).region.contains(ensemble[0].positions).all()
-    assert fp.validate(fp.evolve(problem, ensemble.times, degree=1), ensemble).passed
+    assert fp.validate(fp.evolve(problem, ensemble.times, degree=1, adapt=False), ensemble).passed
 
 
 def test_a_step_cannot_jump_across_a_notch():
@@ -112,12 +112,14 @@ def test_a_particle_that_blows_up_is_an_error(domain):
 
 
 def test_a_particle_that_escapes_is_an_error(monkeypatch):
-    def leaky(mesh):
-        walls = mesh_walls(mesh)
-        return walls._replace(facets=walls.facets * (np.arange(len(walls.facets)) > 3)[:, None])
+    def leaky(equation, region):
+        walls = make_walls(equation, region)
+        sheets = walls.sheets._replace(reach=0 * walls.sheets.reach)
+        facets = walls.facets * (np.arange(len(walls.facets)) > 3)[:, None]
+        return walls._replace(facets=facets, sheets=sheets)
 
-    mesh_walls = dynamics.mesh_walls
-    monkeypatch.setattr(dynamics, "mesh_walls", leaky)
+    make_walls = dynamics.make_walls
+    monkeypatch.setattr(dynamics, "make_walls", leaky)
     problem = fp.Problem(diffusion=1, domain=fp.Mesh(MESHES / "ell.msh"), initial="1")
     with pytest.raises(fp.SolverError, match="escaped"):
         fp.simulate(problem, [1], count=1000, step=0.01)

@@ -31,7 +31,7 @@ def test_known_answers(counter, key, answer):
 def normals(blocks, draw=0, seed=0):
     out, bits = np.empty((blocks, 4 * BLOCK)), np.empty(2 * BLOCK, np.int64)
     for block in range(blocks):
-        fill_normals(out[block], bits, block * BLOCK, draw, seed)
+        fill_normals(out[block], bits, block * BLOCK + np.arange(BLOCK), draw, seed)
     return out.reshape(blocks, 4, BLOCK).swapaxes(0, 1).reshape(4, -1)
 
 

@@ -15,6 +15,7 @@ from fpsolve.parallel import Comm, on_root
 from fpsolve.problem.domain import Box, Domain, Mesh
 from fpsolve.problem.initial import Gaussian, Initial, Point
 from fpsolve.problem.problem import Problem
+from fpsolve.problem.table import Table
 from fpsolve.problem.values import integer, matrix, number, positive
 from fpsolve.solvers.numerics import check_numerics
 from fpsolve.tasks.setting import MOST_FRAMES, Setting
@@ -34,13 +35,19 @@ class Case:
         file = schema.check_keys(data)
         if file.transient is None and file.steady is None:
             raise InputError("there is no task. Add [transient] with times, or [steady].")
+        equation = file.equation.given()
+        for key, value in equation.items():
+            if isinstance(value, dict):
+                equation[key] = Table(source := _table_path(value, key, path.parent))
+                data["equation"][key] = {"table": str(source.absolute())}
         self.problem = Problem(
-            **file.equation.given(),
+            **equation,
+            boundary=file.boundary,
             domain=_domain(file.domain, path.parent),
             initial=_initial(file.initial or schema.Initial()),
             parameters=file.parameters,
         )
-        self.setting = setting = Setting(self.problem, comm)
+        self.setting = setting = Setting.of(self.problem, comm)
         dim, parameters = setting.region.dim, setting.equation.parameters
         self.options = cast(Options, file.numerics.given() | {"memory": memory})
         self.numerics = check_numerics(dim, comm, **self.options)
@@ -99,9 +106,23 @@ def _assign(data: dict[str, Any], assignment: str) -> None:
 
 
 def _domain(table: schema.Domain, folder: Path) -> Domain:
-    if (table.box is None) == (table.mesh is None):
+    if table.mesh is None:
+        return Box(table.box, table.periodic)
+    if table.box is not None:
         raise InputError("domain: give one of box and mesh.")
-    return Box(table.box) if table.mesh is None else Mesh(folder / table.mesh)
+    return Mesh(folder / table.mesh, table.periodic)
+
+
+def _table_path(value: dict[str, Any], key: str, folder: Path) -> Path:
+    if (
+        key not in ("energy", "diffusion")
+        or list(value) != ["table"]
+        or not isinstance(value["table"], str)
+    ):
+        raise InputError(
+            f'equation.{key}: only energy and diffusion take a table, as {{ table = "FILE" }}.'
+        )
+    return folder / value["table"]
 
 
 def _initial(table: schema.Initial) -> Initial | None:

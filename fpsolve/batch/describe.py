@@ -2,40 +2,64 @@
 
 import operator
 from collections.abc import Callable
+from itertools import combinations_with_replacement
 from typing import Any
 
 from fpsolve.batch.case import Case
 from fpsolve.errors import place, shorten
 from fpsolve.meshing.box import face_names
+from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.initial import Normal
-from fpsolve.problem.problem import Equation
 
-LARGEST_SHOWN = 300  # operations in an energy whose drift is written out
+GENERAL = "dX = b dt + sqrt(2 D) dW (Ito), so dq/dt = -div(b q) + sum_ij d_i d_j (D_ij q)"
+LARGEST_SHOWN = 1500  # operations in a formula that is written out
 
 
 def describe(case: Case, symbolic: bool) -> str:
     """Writing out the drift needs SymPy, which is slow to import."""
     setting, equation = case.setting, case.setting.equation
+    problem, diffusion = case.problem, equation.isotropic
+    plain = equation.descends and equation.kT is None and not equation.kills
     lines = {
-        "equation": "dq/dt = div(q grad E) + D lap q, with no flux through the walls",
+        "equation": "dq/dt = div(q grad E) + D lap q"
+        if plain
+        else GENERAL + " - k q" * equation.kills,
         "variables": ", ".join(equation.variables),
         "parameters": ", ".join(f"{name} = {x:.12g}" for name, x in equation.parameters.items()),
-        "energy E": shorten(str(case.problem.energy), 2000),
-        **(_drift(equation) if symbolic else {}),
-        "diffusion D": f"{equation.diffusion:.12g}",
+        "energy E": shorten(str(problem.energy), 2000) * (plain or equation.energy.constant != 0),
+        "kT": f"{equation.kT:.12g}" if equation.kT else "",
+        **(_derived(equation) if symbolic else {}),
+        "diffusion D": f"{diffusion:.12g}" if diffusion else "",
+        "killing k": shorten(str(problem.killing), 2000) * equation.kills,
+        "flow": "driven in time"
+        if equation.timed
+        else "reversible"
+        if equation.landscape
+        else "irreversible",
     }
     box = " x ".join(f"[{lower:.6g}, {upper:.6g}]" for lower, upper in setting.region.ends)
     if (mesh := setting.region.mesh) is None:
+        names = face_names(equation.variables)
         lines |= {
             "domain": f"the box {box}",
-            "boundaries": ", ".join(face_names(equation.variables)),
+            "boundaries": ", ".join(names[2 * axis + end] for axis, end in setting.region.faces),
         }
     else:
         kind = "curved " * (mesh.order > 1) + ("intervals", "triangles", "tetrahedra")[mesh.dim - 1]
         lines["domain"] = f"{len(mesh.cells):,} {kind} in {mesh.pieces} piece(s), within {box}"
-        for title, groups in (("boundaries", mesh.facet_groups), ("cell groups", mesh.cell_groups)):
+        keys = {wall.key for wall in equation.walls}
+        own = {name: rows for name, rows in mesh.facet_groups.items() if name not in keys}
+        for title, groups in (("boundaries", own), ("cell groups", mesh.cell_groups)):
             lines[title] = ", ".join(f"{name} ({len(rows)})" for name, rows in groups.items())
+    lines["periodic"] = ", ".join(equation.variables[axis] for axis in setting.region.periodic)
+    for wall in equation.walls:
+        given = (problem.boundary or {})[wall.name]
+        facts = [wall.kind, *(f"{key} {given[key]}" for key in ("where", "rate") if key in given)]
+        facts += [f"reinjects at {place(wall.reinject)}"] if wall.reinject is not None else []
+        facts += [f"{len(mesh.facet_groups[wall.key])} facet(s)"] if mesh is not None else []
+        lines[f"wall {wall.name}"] = shorten(", ".join(facts), 2000)
+    lines["other walls" if equation.walls else "walls"] = "reflecting"
     if case.times is not None:
         start = setting.start
         if isinstance(start, Normal):
@@ -49,22 +73,31 @@ def describe(case: Case, symbolic: bool) -> str:
         lines["transient"] = (
             f"{len(case.times)} time(s), from {case.times[0]:g} to {case.times[-1]:g}"
         )
-    lines["steady"] = "solved, and compared with exp(-E/D)/Z" * case.steady
+    lines["steady"] = (
+        "solved" + ", and compared with the Gibbs density" * bool(equation.gibbs)
+    ) * case.steady
     lines["tolerance"] = f"{case.numerics.tolerance:g}"
     if case.particles:
         lines["particles"] = f"{case.particles[0].count:,}, with {case.particles[0].scheme} steps"
     return "\n".join(f"{title:<13} {text}" for title, text in lines.items() if text)
 
 
-def _drift(equation: Equation) -> dict[str, str]:
+def _derived(equation: Equation) -> dict[str, str]:
+    """b and D, as all the conventions leave them."""
+    names = equation.variables
+    formulas = {f"drift b_{name}": each for name, each in zip(names, equation.drift, strict=True)}
+    for i, j in combinations_with_replacement(range(len(names)), 2):
+        if equation.isotropic is None and (i == j or equation.diffusion[i, j].constant != 0):
+            formulas[f"D_{names[i]}{names[j]}"] = equation.diffusion[i, j]
+    return {title: _written(formula, names) for title, formula in formulas.items()}
+
+
+def _written(formula: Formula, variables: tuple[str, ...]) -> str:
     import sympy
 
-    energy, ones = equation.energy, [1] * len(equation.variables)
-    if (
-        energy.fold([energy.root], ones, lambda _: 1, lambda _, sizes: 1 + sum(sizes))[0]
-        > LARGEST_SHOWN
-    ):
-        return {"drift b": "-grad E, which is too long to show"}
+    ones = [1] * (len(variables) + 1)
+    if formula.fold([formula.root], ones, lambda _: 1, lambda _, n: 1 + sum(n))[0] > LARGEST_SHOWN:
+        return "too long to show"
 
     def indicator(condition: Any) -> Any:
         return sympy.Piecewise((1, condition), (0, True))
@@ -87,16 +120,17 @@ def _drift(equation: Equation) -> dict[str, str]:
         "log1p": lambda a: sympy.log(1 + a),
         "expm1": lambda a: sympy.exp(a) - 1,
     }
-    symbols = [sympy.Symbol(name, real=True) for name in equation.variables]
+    for name, (spline, orders) in formula.graph.lookups.items():
+        along = "".join(variable * order for variable, order in zip(variables, orders, strict=True))
+        letter = "E" if spline.key == "equation.energy" else "D"
+        special[name] = sympy.Function(f"d{letter}_d{along}" if along else letter)
     try:
-        (expression,) = energy.fold(
-            [energy.root],
-            symbols,
+        (expression,) = formula.fold(
+            [formula.root],
+            [sympy.Symbol(name, real=True) for name in (*variables, "t")],
             lambda x: sympy.Integer(x) if x.is_integer() and abs(x) < 100 else sympy.Float(x, 12),
             lambda name, arguments: (special.get(name) or getattr(sympy, name))(*arguments),
         )
-        slopes = [-expression.diff(symbol) for symbol in symbols]
     except (TypeError, ValueError, RecursionError):  # SymPy balks at NaN in a branch never taken
-        return {"drift b": "-grad E"}
-    texts = [shorten(str(slope).replace("**", "^"), 2000) for slope in slopes]
-    return {f"drift b_{name}": text for name, text in zip(equation.variables, texts, strict=True)}
+        return "too intricate to show"
+    return shorten(str(expression).replace("**", "^"), 2000)

@@ -19,12 +19,14 @@ def catalogue() -> dict[str, str]:
 
 
 def copy_example(name: str, target: Path) -> list[str]:
-    """Copy a case and its mesh, and return their names. A file that differs is never replaced."""
+    """Copy a case and its files, and return their names. A file that differs is never replaced."""
     name = name.removesuffix(".toml")
     if name not in catalogue():
         raise InputError(f'there is no example "{shorten(name)}". {suggest(name, catalogue())}')
-    mesh = tomllib.loads((FOLDER / f"{name}.toml").read_text("utf-8"))["domain"].get("mesh")
-    contents = {file: (FOLDER / file).read_bytes() for file in (f"{name}.toml", mesh) if file}
+    case = tomllib.loads((FOLDER / f"{name}.toml").read_text("utf-8"))
+    tables = [value["table"] for value in case["equation"].values() if isinstance(value, dict)]
+    names = [f"{name}.toml", case.get("domain", {}).get("mesh"), *tables]
+    contents = {file: (FOLDER / file).read_bytes() for file in names if file}
     for file, content in contents.items():
         if (target / file).exists() and (target / file).read_bytes() != content:
             raise InputError(

@@ -5,6 +5,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ConfigDict, StrictBool, StrictStr, ValidationError
 
 from fpsolve.errors import InputError, shorten, suggest
+from fpsolve.problem import walls
 
 
 class Table(BaseModel):
@@ -18,12 +19,18 @@ class Table(BaseModel):
 class Equation(Table):
     variables: Any = None
     energy: Any = None
-    diffusion: Any
+    drift: Any = None
+    diffusion: Any = None
+    noise: Any = None
+    kT: Any = None
+    calculus: StrictStr = ""
+    killing: Any = None
 
 
 class Domain(Table):
     box: Any = None
     mesh: StrictStr | None = None
+    periodic: Any = ()
 
 
 class Initial(Table):
@@ -67,7 +74,8 @@ class Output(Table):
 class CaseFile(Table):
     parameters: dict[str, Any] = {}
     equation: Equation
-    domain: Domain
+    domain: Domain = Domain()
+    boundary: dict[str, Any] = {}
     initial: Initial | None = None
     transient: Transient | None = None
     steady: Steady | None = None
@@ -98,9 +106,10 @@ def _unknown(path: list[str]) -> str:
         for kind in (field.annotation, *get_args(field.annotation))
         if isinstance(kind, type) and issubclass(kind, Table)
     }
+    tables["boundary.NAME"] = list(walls.KEYS)
     if homes := [name for name, keys in tables.items() if path[-1] in keys]:
         return f"this key belongs under [{homes[0]}]."
     if path[-1] == "temperature":
-        return "unknown key. With the energy in units of kT, or diffusion = kT, none is needed."
+        return "unknown key. Give kT, the thermal energy in the units of the energy, such as 2.494."
     known = tables[path[0]] if len(path) > 1 else list(CaseFile.model_fields)
     return f"unknown key. {suggest(path[-1], known) if known else 'This table has no keys.'}"

@@ -23,6 +23,16 @@ def corners(dim: int) -> Floats:
     return np.vstack([np.zeros(dim), np.eye(dim)])
 
 
+def facet_corners(dim: int) -> Ints:
+    """The vertices of the facet opposite each vertex."""
+    return np.array([np.delete(np.arange(dim + 1), i) for i in range(dim + 1)])
+
+
+def barycentric_slopes(dim: int) -> Floats:
+    """The gradient of each barycentric coordinate, in the reference simplex."""
+    return np.vstack([-np.ones(dim), np.eye(dim)])
+
+
 def barycentric(reference: Floats) -> Floats:
     return np.concatenate([1 - reference.sum(-1, keepdims=True), reference], axis=-1)
 
@@ -30,6 +40,8 @@ def barycentric(reference: Floats) -> Floats:
 @cache
 def quadrature(dim: int, degree: int) -> tuple[Floats, Floats]:
     """Interior points and positive weights on the reference simplex, exact to `degree`."""
+    if dim == 0:
+        return np.zeros((1, 0)), np.ones(1)
     # Basix's default rules of low degree have negative weights, or points on the facets.
     tabulated = degree <= {1: 0, 2: 30, 3: 15}[dim]
     rule = basix.QuadratureType.xiao_gimbutas if tabulated else basix.QuadratureType.gauss_jacobi
@@ -126,7 +138,7 @@ class Cells:
         if self.bulges is None:
             return straight
         i, j = edges(self.dim).T
-        weights, slopes = barycentric(reference), np.vstack([-np.ones(self.dim), np.eye(self.dim)])
+        weights, slopes = barycentric(reference), barycentric_slopes(self.dim)
         bubbles = 4 * (weights[..., i, None] * slopes[j] + weights[..., j, None] * slopes[i])
         return straight + self.bulges.swapaxes(1, 2)[:, None] @ bubbles
 

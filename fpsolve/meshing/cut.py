@@ -35,11 +35,16 @@ class Cut:
 
     @classmethod
     def around(
-        cls, guide: Guide, box: Floats, tolerance: float, may_turn: bool, shrink: bool = False
+        cls,
+        guide: Guide,
+        box: Floats,
+        tolerance: float,
+        may_turn: bool,
+        shrink: Bools | bool = False,
     ) -> "Cut":
         """Cut the infinite ends where a Gaussian tail would be far below the tolerance.
 
-        With `shrink`, cut finite ends too, if that leaves out much.
+        With `shrink`, cut these finite ends too, if that leaves out much.
         """
         axes = np.eye(len(box))
         found = _reach(guide, axes, tolerance)
@@ -103,6 +108,11 @@ class Cut:
         position = (points @ np.linalg.inv(self.axes))[..., None]
         depth = (self.ends - position) * OUTWARD / (STRIP * self.widths[:, None])
         return np.clip(1 - depth[..., self.open], 0, 1) ** 3
+
+    def opens(self, facets: Floats) -> Bools:
+        """For each boundary facet, given by its vertices, whether it lies in each open end."""
+        position = (facets @ np.linalg.inv(self.axes))[..., None]
+        return (np.abs(self.ends - position) < 1e-9 * self.widths[:, None]).all(1)[:, self.open]
 
     def outflow(self, points: Floats, drift: Floats) -> Bools:
         """Which points lie near an open end, and are driven towards it."""

@@ -1,28 +1,29 @@
-"""Finding wells and barriers so narrow that they fall between a cell's quadrature points."""
+"""Finding features so narrow that they fall between a cell's vertices or quadrature points."""
 
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats
 from fpsolve.meshing.cells import Cells, corners
 from fpsolve.meshing.patches import Patches, batches
+from fpsolve.meshing.rules import ON_SEAM, changes_sign
 from fpsolve.problem.formula import Formula
 
 MOST_PATCHES = 2000  # followed at each level of the search, in each batch of cells
 
 
-def hidden_features(energy: Formula, cells: Cells, seen_at: Floats, scale: float) -> Bools:
+def hidden_features(energy: Formula, cells: Cells, seen_at: Floats, scale: float | Floats) -> Bools:
     """The cells in which the energy is somewhere far steeper than at the reference points.
 
     Solves of any degree miss such a feature alike, so comparing them does not reveal it. A slope
     that changes the energy by less than `scale` across the cell is ignored.
     """
-    hidden = np.zeros(len(cells), bool)
-    for batch in batches(len(cells), len(seen_at)):
-        hidden[batch] = _search(energy, cells[batch], seen_at, scale)
+    hidden, scales = np.zeros(len(cells), bool), np.broadcast_to(scale, len(cells))
+    for batch in batches(0 if energy.uniform else len(cells), len(seen_at)):
+        hidden[batch] = _search(energy, cells[batch], seen_at, scales[batch])
     return hidden
 
 
-def _search(energy: Formula, cells: Cells, seen_at: Floats, scale: float) -> Bools:
+def _search(energy: Formula, cells: Cells, seen_at: Floats, scale: Floats) -> Bools:
     """Branch and bound: follow the patches whose bounds allow a steep slope, until one shows it."""
     lower, upper = cells.boxes()
     widths = upper - lower
@@ -43,3 +44,19 @@ def _search(energy: Formula, cells: Cells, seen_at: Floats, scale: float) -> Boo
         found = np.abs(energy.gradient(patches.place(centre)[0][:, 0])) * widths[patches.owners]
         hidden[patches.owners[found.sum(1) > steep[patches.owners] * 2 / 3]] = True
     return hidden & ~singular
+
+
+def hidden_seams(seam: Formula, cells: Cells) -> Bools:
+    """The cells, or facets, in which the seam changes sign although their vertices agree."""
+    values = seam(cells.vertices)
+    signs, noise = np.sign(values.sum(1)), ON_SEAM * np.ptp(values, axis=1)
+    hidden, patches = np.zeros(len(cells), bool), Patches.whole(cells)[~changes_sign(values)]
+    for _ in range(36 * cells.dim):
+        hulls, owners = patches.hulls(), patches.owners
+        hidden[owners[signs[owners] * seam(hulls.mean(1)) < -noise[owners]]] = True
+        depth = -(signs[owners] * np.array(seam.bounds(hulls))).min(0)
+        open_ = np.flatnonzero((depth > noise[owners]) & ~hidden[owners])
+        if not len(open_):
+            break
+        patches = patches[open_[np.argsort(-depth[open_])[:MOST_PATCHES]]].split()
+    return hidden

@@ -10,7 +10,7 @@ from fpsolve.meshing.cubature import integrate
 from fpsolve.parallel import Comm, total
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.intervals import Interval, multiply
-from fpsolve.problem.problem import Equation
+from fpsolve.problem.landscape import Landscape
 
 CEILING = 300.0  # on the exponent, so that nothing overflows before the lowest energy is found
 RULE_DEGREE = 10
@@ -20,40 +20,40 @@ RULE_DEGREE = 10
 class Gibbs:
     """exp(-E/D - log_z)."""
 
-    equation: Equation
+    landscape: Landscape
     log_z: float
     error: float = np.inf  # of log_z
 
     def __call__(self, points: Floats) -> Floats:
-        return self._of_energy(self.equation.energy(points))
+        return self._of_energy(self.landscape.energy(points))
 
     def bounds(self, hulls: Floats) -> Interval:
-        low, high = self.equation.energy.bounds(hulls)
+        low, high = self.landscape.energy.bounds(hulls)
         return self._of_energy(high), np.where(np.isfinite(low), self._of_energy(low), np.inf)
 
     def require_finite(self, values: Floats, points: Floats) -> Floats:
-        return self.equation.energy.require_finite(values, points)
+        return self.landscape.energy.require_finite(values, points)
 
     @property
     def seams(self) -> list[Formula]:
-        return self.equation.energy.seams
+        return self.landscape.energy.seams
 
     def _of_energy(self, energy: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            return np.exp(np.minimum(-energy / self.equation.diffusion - self.log_z, CEILING))
+            return np.exp(np.minimum(-energy / self.landscape.temperature - self.log_z, CEILING))
 
 
 def normalise(
-    equation: Equation, cells: Cells, tolerance: float, comm: Comm
+    landscape: Landscape, cells: Cells, tolerance: float, comm: Comm
 ) -> tuple[Gibbs, Floats]:
     """The Gibbs density with mass 1, and its mass in each of this rank's cells."""
     local = quadrature(cells.dim, RULE_DEGREE)[0]
     points, lowest = cells.centres(), np.inf
     # A well that is missed by more than the ceiling takes a further pass.
     for _ in range(20):
-        energies = equation.energy(points)
+        energies = landscape.energy(points)
         lowest = min(lowest, *comm.allgather(np.fmin.reduce(energies, None, initial=np.inf)))
-        gibbs = Gibbs(equation, -lowest / equation.diffusion)
+        gibbs = Gibbs(landscape, -lowest / landscape.temperature)
         found = integrate(gibbs, cells, RULE_DEGREE, tolerance, comm)
         if max(comm.allgather(found.highest.max(initial=0))) < np.exp(CEILING - 1):
             break
@@ -62,7 +62,7 @@ def normalise(
     masses = np.bincount(found.patches.owners, found.integrals, len(cells))
     if not z > 0:
         return gibbs, masses
-    return Gibbs(equation, gibbs.log_z + float(np.log(z)), error / z), masses / z
+    return Gibbs(landscape, gibbs.log_z + float(np.log(z)), error / z), masses / z
 
 
 @dataclass(frozen=True, eq=False)

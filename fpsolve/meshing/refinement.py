@@ -1,5 +1,7 @@
 """Conforming refinement by cutting edges, for straight and curved meshes and their groups."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
@@ -30,19 +32,28 @@ def refine(mesh: Triangulation, levels: Ints, metric: Floats) -> tuple[Triangula
         # Rounded, so that equal edges are told apart by their numbers and not by noise.
         lengths = np.vecdot(sides @ metric, sides)
         order = np.argsort(-np.round(np.log(np.maximum(lengths, 1e-300)), 5), kind="stable")
-        ranks = np.argsort(order)[of_cell]
+        ranks = np.argsort(order)[_first_twins(mesh, pairs)[of_cell]]
         chosen = pairs[order[_closure(ranks, levels > 0)]]
         mesh, parents = _cut_edges(mesh, chosen, np.full(len(chosen), 0.5))
         levels = (levels - np.log2(np.bincount(parents)).astype(np.int64))[parents]
         ancestors = ancestors[parents]
 
 
-def fit(mesh: Triangulation, seams: list[Formula]) -> tuple[Triangulation, Ints]:
-    """Cut the edges where the seams cross them. Returns the new mesh and each cell's parent."""
+def fit(
+    mesh: Triangulation, seams: Sequence[Formula], wall_seams: Sequence[Formula] = ()
+) -> tuple[Triangulation, Ints]:
+    """Cut the edges where the seams cross them; `wall_seams` cut only those on the boundary.
+
+    Returns the new mesh and each cell's parent.
+    """
     ancestors = np.arange(len(mesh.cells))
-    for seam in seams:
+    for number, seam in enumerate([*seams, *wall_seams]):
         pairs, of_cell = _edges(mesh)
         crossed = np.flatnonzero(changes_sign(seam(mesh.points[pairs])))
+        if number >= len(seams):
+            cell, opposite = mesh.boundary_owners
+            in_facet = (edges(mesh.dim) != opposite[:, None, None]).all(-1)
+            crossed = np.intersect1d(crossed, of_cell[cell][in_facet])
         if not len(crossed):
             continue
         fractions = _crossing_fractions(mesh, seam, of_cell, crossed)
@@ -70,6 +81,27 @@ def _edges(mesh: Triangulation) -> tuple[Ints, Ints]:
     return np.column_stack(np.divmod(keys, len(mesh.points))), of_cell
 
 
+def _first_twins(mesh: Triangulation, pairs: Ints) -> Ints:
+    """For each edge, the first of those that are the same in a periodic mesh."""
+    if mesh.twins is None:
+        return np.arange(len(pairs))
+    numbers = number_rows(np.sort(mesh.twins[pairs]))
+    return np.unique(numbers, return_index=True)[1][numbers]
+
+
+def _with_twins(mesh: Triangulation, pairs: Ints, fractions: Floats) -> tuple[Ints, Floats, Ints]:
+    """The same cuts on all twins of these edges; and the `twins` once the cuts are made."""
+    assert mesh.twins is not None
+    every = np.vstack([pairs, _edges(mesh)[0]])
+    source = _first_twins(mesh, every)
+    rows = len(pairs) + np.flatnonzero(source[len(pairs) :] < len(pairs))
+    rows = rows[np.argsort(source[rows], kind="stable")]
+    source = source[rows]
+    turned = mesh.twins[every[rows, 0]] != mesh.twins[pairs[source, 0]]
+    twins = np.append(mesh.twins, len(mesh.points) + np.searchsorted(source, source))
+    return every[rows], np.where(turned, 1 - fractions[source], fractions[source]), twins
+
+
 def _crossing_fractions(mesh: Triangulation, seam: Formula, of_cell: Ints, crossed: Ints) -> Floats:
     use = np.empty(of_cell.max() + 1, np.int64)
     use[of_cell.ravel()] = np.arange(of_cell.size)
@@ -87,7 +119,9 @@ def _crossing_fractions(mesh: Triangulation, seam: Formula, of_cell: Ints, cross
 
 def _cut_edges(mesh: Triangulation, pairs: Ints, fractions: Floats) -> tuple[Triangulation, Ints]:
     """Put a vertex on each edge, at that fraction of the way; earlier edges are cut first."""
-    dim, old = mesh.dim, len(mesh.points)
+    dim, old, twins = mesh.dim, len(mesh.points), None
+    if mesh.twins is not None:
+        pairs, fractions, twins = _with_twins(mesh, pairs, fractions)
     cells, parents = _split(mesh.cells[:, : dim + 1], pairs, old)
     facet_groups = {name: _split(rows, pairs, old)[0] for name, rows in mesh.facet_groups.items()}
     cell_groups = {
@@ -109,7 +143,9 @@ def _cut_edges(mesh: Triangulation, pairs: Ints, fractions: Floats) -> tuple[Tri
         cells = np.hstack([cells, len(used) + middles.reshape(len(cells), -1)])
         points = np.empty((cells.max() + 1, dim))
         points[cells] = mesh.geometry[parents].points(reference)
-    return Triangulation(points, cells, facet_groups, cell_groups), parents
+        if twins is not None:
+            twins = np.append(np.searchsorted(used, twins[used]), np.arange(len(used), len(points)))
+    return Triangulation(points, cells, facet_groups, cell_groups, twins), parents
 
 
 def _split(simplices: Ints, pairs: Ints, first_new: int) -> tuple[Ints, Ints]:

@@ -15,10 +15,33 @@ SNAP = 2e-3  # a second-order wall strays less from the curve that it stands for
 class Region:
     ends: Floats  # (d, 2); for a mesh, of a box around it
     mesh: Triangulation | None = None
+    periodic: tuple[int, ...] = ()  # axes
 
     @classmethod
-    def of(cls, mesh: Triangulation) -> "Region":
-        return cls(np.column_stack(mesh.bounds), mesh)
+    def of(cls, mesh: Triangulation, periodic: tuple[int, ...] = ()) -> "Region":
+        ends, axes = np.column_stack(mesh.bounds), list(periodic)
+        ends[axes] = np.column_stack([mesh.points.min(0), mesh.points.max(0)])[axes]
+        return cls(ends, mesh, periodic)
+
+    @property
+    def periods(self) -> Floats:
+        """Zero along an axis that is not periodic."""
+        return np.where(np.isin(range(self.dim), self.periodic), np.ptp(self.ends, axis=1), 0.0)
+
+    @property
+    def faces(self) -> list[tuple[int, int]]:
+        """The axis and the end of each face of the box that is a wall."""
+        finite = np.argwhere(np.isfinite(self.ends)).tolist()
+        return [(axis, end) for axis, end in finite if axis not in self.periodic]
+
+    def wrap(self, points: Floats) -> Floats:
+        """Bring points back into the period."""
+        points = points.copy()
+        for axis in self.periodic:
+            (lower, upper), x = self.ends[axis], points[..., axis]
+            outside = (x < lower) | (x > upper)
+            x[outside] = np.minimum(lower + (x[outside] - lower) % (upper - lower), upper)
+        return points
 
     @property
     def dim(self) -> int:
@@ -34,7 +57,8 @@ class Region:
         return ((points >= self.ends[:, 0]) & (points <= self.ends[:, 1])).all(1)
 
     def snap(self, points: Floats, slack: float = SNAP) -> Floats:
-        """Move onto a mesh's wall the points that are outside by less than `slack` of a cell."""
+        """Wrap, and move onto a mesh's wall what is outside by less than `slack` of a cell."""
+        points = self.wrap(points) if self.periodic else points
         if self.mesh is None:
             return points
         cells, reference = self.mesh.locator(points, slack)

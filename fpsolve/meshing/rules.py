@@ -75,10 +75,7 @@ def _across_seam(
     """Lines join the face below the seam to the face above, and each is cut where it crosses."""
     dim, cells = patches.cells.dim, patches.cells[patches.owners[rows]]
     vertices = np.take_along_axis(patches.vertices[rows], order[..., None], 1)
-    faces = [
-        quadrature(size, degree) if size else (np.zeros((1, 0)), np.ones(1))
-        for size in (below - 1, dim - below)
-    ]
+    faces = [quadrature(size, degree) for size in (below - 1, dim - below)]
     starts, ends = np.broadcast_arrays(
         (barycentric(faces[0][0]) @ vertices[:, :below])[:, :, None],
         (barycentric(faces[1][0]) @ vertices[:, below:])[:, None],

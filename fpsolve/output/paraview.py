@@ -56,8 +56,8 @@ class _LagrangeGrid:
     def __init__(self, space: Space) -> None:
         partition = space.partition
         self._element = lagrange(partition.dim, max(space.degree, partition.order), equispaced=True)
-        self._numbering = Numbering(partition, self._element)
-        cell_type = partition.mesh.topology.cell_type
+        self._numbering = Numbering(partition, self._element, glued=False)
+        cell_type = partition.plain[0].topology.cell_type
         order = np.argsort(dolfinx.io.utils.cell_perm_vtk(cell_type, self._element.size))
         nodes, inverted = self._element.nodes, determinant(partition.cells.spans) < 0
         mirrored = barycentric(nodes)[:, [0, *range(2, partition.dim + 1)]]  # vertices 0, 1 swap
@@ -71,7 +71,7 @@ class _LagrangeGrid:
         space, vector, nodes = density.space, density.vector, self._element.nodes
         data = {
             "density": np.maximum(self._at_nodes(space.values(vector, nodes)), 0),
-            "current": self._averaged(space.current(vector, nodes)),
+            "current": self._averaged(space.current(vector, nodes, density.time or 0.0)),
         }
         if (gibbs := density.gibbs()) is not None:
             data["gibbs"] = np.nan_to_num(gibbs(self._points))
@@ -108,5 +108,6 @@ def _histogram(particles: Particles) -> Piece:
 
 def _sample(particles: Particles, comm: Comm) -> Piece:
     points = particles.sample if comm.rank == 0 else particles.sample[:0]
-    numbers = np.arange(len(points))
-    return Piece(points, "vertex", numbers[:, None], {"particle": numbers.astype(float)})
+    numbers = np.flatnonzero(np.isfinite(points).all(1))  # of the living
+    cells = np.arange(len(numbers))[:, None]
+    return Piece(points[numbers], "vertex", cells, {"particle": numbers.astype(float)})

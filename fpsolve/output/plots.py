@@ -1,13 +1,19 @@
 """The report's figures."""
 
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from fpsolve.output.results import Frame, Results
 from fpsolve.tasks.pictures import Picture
 
 WIDTH = 11.0  # inches
+MOST_WALLS = 8
 
 
 def figures(results: Results) -> list[tuple[str, Figure]]:
@@ -24,7 +30,13 @@ def figures(results: Results) -> list[tuple[str, Figure]]:
         (caption + " (lines) and the particles' histogram (dots)" * validated, _marginals(shown))
     )
     if results.transient and results.transient[0].density.gibbs_distance is not None:
-        found.append(("The approach to exp(-E/D)/Z", _approach(results)))
+        found.append(("The approach to the Gibbs density", _approach(results)))
+    equation = shown[0][0].density.setting.equation
+    if results.transient and (equation.exits or equation.kills):
+        caption = "What is left, and what was taken" + " (dots: the particles)" * validated
+        found.append(
+            (caption + "; the flux through each wall" * bool(equation.exits), _ledger(results))
+        )
     return found
 
 
@@ -79,4 +91,33 @@ def _approach(results: Results) -> Figure:
     wide = 0 < 30 * times[0] < times[-1] and times[len(times) // 2] < times[-1] / 3
     axes.set(xlabel="t", yscale="log", xscale="log" if wide else "linear")
     axes.legend(frameon=False)
+    return figure
+
+
+def _ledger(results: Results) -> Figure:
+    """For a wall that does not reinject, the flux is the density of the first-passage time."""
+    densities = [frame.density for frame in results.transient]
+    records = [frame.particles.record for frame in results.transient if frame.particles]
+    times, names = [density.time for density in densities], list(densities[0].flux)[:MOST_WALLS]
+    figure = Figure((WIDTH if names else 6, 3.4), layout="constrained")
+    row: list[Axes] = list(figure.subplots(1, 1 + bool(names), squeeze=False)[0])
+
+    def draw(label: str, pick: Callable[[dict[str, Any]], float]) -> Line2D:
+        marker = "+" if len(times) < 10 else ""
+        (line,) = row[0].plot(times, [pick(vars(each)) for each in densities], marker=marker)
+        row[0].plot(times[: len(records)], list(map(pick, records)), ".", color=line.get_color())
+        lines[label.replace("$", r"\$")] = line
+        return line
+
+    lines: dict[str, Line2D] = {}
+    draw("mass", itemgetter("mass"))
+    if densities[0].setting.equation.kills:
+        draw("killed", itemgetter("killed"))
+    for name in names:
+        line = draw(f"through {name}", lambda record, name=name: record["absorbed"][name])  # type: ignore[misc]
+        fluxes = [each.flux[name] for each in densities]
+        row[1].plot(times, fluxes, color=line.get_color(), marker=line.get_marker())
+        row[1].set(xlabel="t", ylabel="flux")
+    row[0].set(xlabel="t", ylim=(0, None))
+    row[0].legend(lines.values(), lines, frameon=False)
     return figure

@@ -1,6 +1,7 @@
 """All that a run found, ready to be written."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from fpsolve.arrays import Floats
 from fpsolve.tasks.density import Density
@@ -9,6 +10,8 @@ from fpsolve.tasks.pictures import Picture
 from fpsolve.tasks.validate import Histogram, Validator
 from fpsolve.validation.chi_square import Validation
 
+MOMENTS = ["mass", "mean", "covariance", "observables"]
+TALLIES = ["absorbed", "killed", "reinjected"]
 SAMPLE = 5000  # particles for ParaView
 
 
@@ -17,9 +20,7 @@ class Particles:
     """What is kept of a snapshot, whose size does not grow with the count."""
 
     run: Run
-    mean: Floats
-    covariance: Floats
-    observables: dict[str, float]
+    record: dict[str, Any]  # the keys of a density's that samples can give
     sample: Floats
     histogram: Histogram
     picture: Picture | None
@@ -32,11 +33,10 @@ class Frame:
     particles: Particles | None = None
 
     def keep(self, snapshot: Snapshot, validator: Validator) -> None:
+        names = ["flux", "mean_velocity"] if snapshot.time is None else TALLIES
         self.particles = Particles(
             snapshot.run,
-            snapshot.mean,
-            snapshot.covariance,
-            snapshot.observables,
+            {name: getattr(snapshot, name) for name in (*MOMENTS, *names)},
             snapshot.first(SAMPLE),
             validator.histogram(self.density, snapshot),
             self.picture and self.picture.beside(snapshot),

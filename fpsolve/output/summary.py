@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fpsolve.arrays import Floats
-from fpsolve.output.results import Frame, Results
+from fpsolve.errors import place, shorten
+from fpsolve.output.results import MOMENTS, TALLIES, Frame, Results
 from fpsolve.tasks.density import Density, SteadyState
 
 FORMAT = 1
@@ -46,12 +47,7 @@ def summarise(results: Results, probes: Floats) -> Record:
             "scheme": run.scheme,
             "step": run.step,
         } | particles
-        record = {
-            "mass": 1.0,
-            "mean": kept.mean,
-            "covariance": kept.covariance,
-            "observables": kept.observables,
-        }
+        record = kept.record
         if frame.density.time is None:
             particles["steady"] = record | {
                 "step": run.step,
@@ -79,7 +75,14 @@ def as_json(summary: Record) -> str:
 def table(results: Results) -> list[list[str]]:
     """A header and some of the frames."""
     frames, validated = results.frames, results.validation is not None
-    header = ["", "mean", "to Gibbs", "error", "unknowns", *["p-value"] * validated]
+    header = [
+        "",
+        "mean",
+        *_further(frames[0].density),
+        "error",
+        "unknowns",
+        *["p-value"] * validated,
+    ]
     shown = np.unique(np.linspace(0, len(frames) - 1, MOST_ROWS).round().astype(int))
     return [header, *(_row(frames[index]) for index in shown)]
 
@@ -88,13 +91,18 @@ def verdict(results: Results) -> list[str]:
     """Sentences on the tolerance, the steady state and the particles."""
     worst = max(frame.density.error_estimate or 0.0 for frame in results.frames)
     lines = [*results.shortfalls] or [f"The tolerance is met: the estimated error is {worst:.1e}."]
-    if results.steady and isinstance(steady := results.steady.density, SteadyState):
+    steady = results.steady and results.steady.density
+    if isinstance(steady, SteadyState) and steady.gibbs_distance is not None:
         how = {
             "solved": "The solved steady state",
             "gibbs": "The steady solve is ill-conditioned. The projected Gibbs density",
         }[steady.method]
-        distance = f"{steady.gibbs_distance:.1e} from exp(-E/D)/Z"
-        lines.append(f"{how} is {distance}, and log Z is {steady.log_z:.8g}.")
+        level = "" if steady.log_z is None else f", and log Z is {steady.log_z:.8g}"
+        lines.append(f"{how} is {steady.gibbs_distance:.1e} from Gibbs's{level}.")
+        if (mesh := steady.setting.region.mesh) is not None and mesh.pieces > 1:
+            lines.append(f"The table has {mesh.pieces} islands, whose weights are taken from it.")
+    elif isinstance(steady, SteadyState) and steady.setting.region.periodic:
+        lines.append(f"The steady state's mean velocity is {place(steady.mean_velocity)}.")
     if validation := results.validation:
         lowest = min(test.p_value for test in validation.tests)
         outcome = "agree with" if validation.passed else "DISAGREE with"
@@ -110,6 +118,14 @@ def verdict(results: Results) -> list[str]:
     return lines
 
 
+def _further(density: Density) -> dict[str, float]:
+    """The columns that say most about this kind of problem."""
+    if density.gibbs_distance is not None:
+        return {"to Gibbs": float(f"{density.gibbs_distance:.3g}")}
+    fluxes = {f"flux: {shorten(name, 20)}": flux for name, flux in list(density.flux.items())[:4]}
+    return {"mass": density.mass} | fluxes
+
+
 def _row(frame: Frame) -> list[str]:
     density = frame.density
     # Digits far below the spread are noise.
@@ -119,7 +135,7 @@ def _row(frame: Frame) -> list[str]:
     return [
         frame.label,
         " ".join(f"{x:.5g}" for x in mean),
-        "none" if density.gibbs_distance is None else f"{density.gibbs_distance:.3g}",
+        *(f"{value:.5g}" for value in _further(density).values()),
         f"{density.error_estimate:.1e}",
         f"{density.unknowns:,}",
         *([f"{frame.particles.histogram.test.p_value:.2g}"] if frame.particles else []),
@@ -127,16 +143,11 @@ def _row(frame: Frame) -> list[str]:
 
 
 def _density(density: Density, probes: Floats) -> Record:
-    names = ["mass", "mean", "covariance", "observables", "negative_mass", "gibbs_distance"]
-    record = {
-        name: getattr(density, name) for name in [*names, "error_estimate", "unknowns", "degree"]
-    }
-    record |= {"probes": density(probes) if len(probes) else [], "flux": {}}
-    if isinstance(density, SteadyState):
-        return record | {
-            name: getattr(density, name) for name in ("method", "log_z", "mean_velocity")
-        }
-    return {"time": density.time} | record | {"absorbed": {}, "killed": 0.0, "reinjected": 0.0}
+    names = [*MOMENTS, "negative_mass", "gibbs_distance", "error_estimate", "unknowns", "degree"]
+    steady = isinstance(density, SteadyState)
+    names = [*names, "method", "log_z", "mean_velocity"] if steady else ["time", *names, *TALLIES]
+    record = {name: getattr(density, name) for name in [*names, "flux"]}
+    return record | {"probes": density(probes) if len(probes) else []}
 
 
 def _plain(value: Any) -> Any:

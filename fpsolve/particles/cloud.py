@@ -10,32 +10,36 @@ import numpy as np
 
 from fpsolve.arrays import Bools, Floats
 from fpsolve.meshing.region import Region
-from fpsolve.problem.problem import Equation
+from fpsolve.problem.landscape import Landscape
 
 COUNT = 256
 MOST_STEPS = 160
 
 
 class Cloud:
-    def __init__(self, equation: Equation, region: Region, points: Floats) -> None:
-        self.equation, self.region, self.rng = equation, region, np.random.default_rng(0)
-        self.points, self.energies = points, equation.energy(points)
-        self._linearise()
+    def __init__(self, landscape: Landscape, region: Region, points: Floats) -> None:
+        self.landscape, self.region, self.rng = landscape, region, np.random.default_rng(0)
+        self.points, self.energies = points, landscape.energy(points)
+        self.linearise(0.0)
 
-    def _linearise(self) -> None:
-        energy = self.equation.energy
+    def linearise(self, time: float) -> None:
+        energy = self.landscape.energy
         self.slopes = np.nan_to_num(energy.gradient(self.points), posinf=0, neginf=0)
         hessians = np.nan_to_num(energy.hessian(self.points), posinf=0, neginf=0)
         self.curvatures, self.directions = np.linalg.eigh(hessians)
 
     def stiffness(self) -> Floats:
         """|Hessian| / D."""
-        scaled = self.directions * np.abs(self.curvatures[:, None]) / self.equation.diffusion
+        scaled = self.directions * np.abs(self.curvatures[:, None]) / self.landscape.temperature
         return scaled @ self.directions.swapaxes(1, 2)
+
+    def spread(self, duration: float) -> Floats:
+        """The covariance that the noise makes of a point in this time."""
+        return 2 * self.landscape.temperature * duration * np.eye(self.region.dim)
 
     def propose(self, steps: Floats | float) -> tuple[Floats, Floats, Floats]:
         """New points, their energies, and by how many D the model missed those; inf if outside."""
-        diffusion, rates = self.equation.diffusion, self.curvatures
+        diffusion, rates = self.landscape.temperature, self.curvatures
         spans = np.minimum(np.reshape(steps, (-1, 1)), 1 / np.maximum(-rates, 1e-300))
 
         def relaxed(x: Floats) -> Floats:
@@ -57,7 +61,7 @@ class Cloud:
                 )
                 inside[left] = self.region.contains(points[left])
         moves = np.vecmat(points - self.points, self.directions)
-        energies = self.equation.energy(points)
+        energies = self.landscape.energy(points)
         miss = energies - self.energies - np.vecdot(slopes + rates * moves / 2, moves)
         miss = np.abs(miss) - 1e-12 * np.abs(self.energies)
         usable = np.isfinite(miss) & inside
@@ -66,4 +70,3 @@ class Cloud:
     def move(self, points: Floats, energies: Floats, accepted: Bools) -> None:
         self.points = np.where(accepted[:, None], points, self.points)
         self.energies = np.where(accepted, energies, self.energies)
-        self._linearise()

@@ -1,136 +1,171 @@
 """Langevin dynamics for one equation on one domain."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.errors import SolverError, place
+from fpsolve.meshing.box import face_names
 from fpsolve.meshing.locate import NEAR_WALL
 from fpsolve.meshing.patches import batches
 from fpsolve.meshing.region import Region
 from fpsolve.parallel import Comm, share, together
+from fpsolve.particles.absorption import Exits
 from fpsolve.particles.codegen import compile_kernel
 from fpsolve.particles.philox import BLOCK, MOST_PARTICLES, uniforms
 from fpsolve.particles.reflection import bring_inside
+from fpsolve.particles.sheets import MIXED, REFLECTS
 from fpsolve.particles.start import Sampler
-from fpsolve.particles.stepping import advance
-from fpsolve.particles.walls import box_walls, mesh_walls, near_wall
-from fpsolve.problem.problem import Equation
+from fpsolve.particles.stepping import Leg, Motion, advance
+from fpsolve.particles.swarm import ALIVE, FATE, LIFE, NUMBER, PLACE, SPARE, Stream, Swarm
+from fpsolve.particles.walls import make_walls, near_wall
+from fpsolve.problem.conventions import cholesky
+from fpsolve.problem.equation import Equation
+from fpsolve.problem.formula import Formula, Stack
 
 WORK_AT_ONCE = 20_000_000  # particle steps between reports of progress
-
-type Leg = tuple[int, float]  # a number of steps, and their length
-
-
-class Stream(IntEnum):
-    """Independent random numbers for each purpose."""
-
-    TRANSIENT = 0
-    STEADY = 1
-    PILOT = 2
+STEPS_AT_ONCE = 128  # where particles die, before the living are moved together
 
 
 class BlowUpError(SolverError):
-    """The step is too long for the energy."""
+    """The step is too long for the drift."""
 
 
-@dataclass(eq=False)
-class Swarm:
-    """This rank's particles, in whole blocks; the last one is padded with spare particles."""
-
-    blocks: Floats  # (blocks, d, BLOCK)
-    first: int  # the number of the first particle
-    count: int  # without the spare ones
-    stream: Stream
-    seed: int
-    steps: int = 0
-
-    @property
-    def points(self) -> Floats:
-        return self.blocks.swapaxes(1, 2).reshape(-1, self.blocks.shape[1])
-
-
-def legs(span: float, step: float) -> list[Leg]:
-    """Whole steps, then a shorter one if they do not fill the span."""
-    whole = int(span / step + 1e-9)
-    rest = span - whole * step
-    return [(whole, step)] * (whole > 0) + [(1, rest)] * bool(rest > 1e-9 * min(step, span))
+def ledger_rows(equation: Equation, region: Region) -> int:
+    if not (equation.exits or equation.kills or region.periodic):
+        return 0
+    return PLACE + region.dim + sum(wall.reinject is not None for wall in equation.exits)
 
 
 class Dynamics:
-    def __init__(self, equation: Equation, region: Region, heun: bool, comm: Comm) -> None:
+    def __init__(
+        self, equation: Equation, region: Region, heun: bool, diffusivities: Floats, comm: Comm
+    ) -> None:
+        """`diffusivities` are typical of each axis."""
         self.equation, self.region, self.heun, self.comm = equation, region, heun, comm
+        self.diffusivities, self._rows = diffusivities, ledger_rows(equation, region)
+        with together(comm):
+            self._walls = make_walls(equation, region)
         # Rank 0 goes first, and the others find what it compiled in the cache.
         for turn in (True, False):
             with together(comm):
                 if (comm.rank == 0) == turn:
-                    mesh = region.mesh
-                    self._walls = box_walls(region.ends) if mesh is None else mesh_walls(mesh)
-                    self._gradient = compile_kernel(equation.energy, equation.energy.partials)
-                    self._step(np.empty((0, region.dim, BLOCK)), 0, 0, (0, 0.0), 1, 0)
+                    self._motion = self._make_motion()
+                    self._exits = self._make_exits()
+                    blocks, ledger = np.empty((0, region.dim, BLOCK)), np.empty((0, 0, BLOCK))
+                    self._step(Swarm(blocks, ledger, 0, 0, 0, 0), slice(0, 0), Leg(0.0, 0, 0.0), 1)
 
     def release(self, sampler: Sampler, count: int, seed: int, stream: Stream) -> Swarm:
         """Ranks take whole blocks, so that a particle's arithmetic is the same wherever it runs."""
         mine, dim = share(-(-count // BLOCK), self.comm), self.region.dim
-        blocks, first = np.empty((len(mine), dim, BLOCK)), mine.start * BLOCK
-        offset = first + (2 * stream + 1) * MOST_PARTICLES
+        blocks, ledger = np.empty((len(mine), dim, BLOCK)), np.zeros((len(mine), self._rows, BLOCK))
+        first = mine.start * BLOCK + 2 * stream * MOST_PARTICLES
+        count = max(0, min(count, mine.stop * BLOCK) - mine.start * BLOCK)
 
         def draw(particles: Ints, attempt: int, needed: int) -> Floats:
             return uniforms(particles, attempt, needed, seed)
 
         with together(self.comm):
             for batch in batches(len(mine), BLOCK):
-                points = sampler(offset + np.arange(batch.start * BLOCK, batch.stop * BLOCK), draw)
+                numbers = first + np.arange(batch.start * BLOCK, batch.stop * BLOCK)
+                points = sampler(numbers + MOST_PARTICLES, draw)
                 if self.region.mesh is not None:
                     bring_inside(points, self.region.mesh, self._walls)
                 blocks[batch] = points.reshape(-1, BLOCK, dim).swapaxes(1, 2)
-        return Swarm(blocks, first, max(0, min(count, mine.stop * BLOCK) - first), stream, seed)
+                if self._rows:
+                    lives = -np.log(draw(numbers + MOST_PARTICLES, -1, 2)[:, 0])
+                    fates = np.where(numbers < first + count, ALIVE, SPARE)
+                    for row, values in ((NUMBER, numbers), (LIFE, lives), (FATE, fates)):
+                        ledger[batch, row] = values.reshape(-1, BLOCK)
+        return Swarm(blocks, ledger, first, count, seed, len(blocks))
 
     def run(self, swarm: Swarm, schedule: Iterable[Leg], merged: int = 1) -> Iterator[float]:
         """Take the steps, and yield this rank's progress, counted in steps of all its particles."""
-        first = swarm.first + 2 * swarm.stream * MOST_PARTICLES
         with together(self.comm):
             for leg in schedule:
-                for batch in batches(len(swarm.blocks), BLOCK * leg[0], WORK_AT_ONCE):
-                    part, start = swarm.blocks[batch], first + batch.start * BLOCK
-                    self._step(part, start, swarm.steps, leg, merged, swarm.seed)
-                    yield leg[0] * len(part) / len(swarm.blocks)
-                swarm.steps += leg[0]
+                stride = STEPS_AT_ONCE if self.equation.drains else leg.steps
+                for done in range(0, leg.steps, stride):
+                    if not swarm.active:
+                        break
+                    some = leg._replace(steps=min(done + stride, leg.steps), done=done)
+                    for batch in batches(swarm.active, BLOCK * (some.steps - done), WORK_AT_ONCE):
+                        self._step(swarm, batch, some, merged)
+                        yield (some.steps - done) * (batch.stop - batch.start) / swarm.active
+                    if self.equation.drains:
+                        swarm.compact()
+                swarm.steps += leg.steps
 
-    def positions(self, swarm: Swarm) -> Floats:
-        """This rank's particles, each checked to be inside the mesh."""
-        points, mesh = swarm.points[: swarm.count].copy(), self.region.mesh
-        if mesh is None:
-            return points
+    def records(self, swarm: Swarm) -> tuple[Floats, Floats]:
+        """`Swarm.records`, with each position checked to be inside the mesh."""
+        points, ledger = swarm.records()
+        if self.region.mesh is None:
+            return points, ledger
         with together(self.comm):
             near = np.flatnonzero(near_wall(points, self._walls))
             # The flat pieces of a concave wall lie a hair outside it.
             points[near] = self.region.snap(points[near], NEAR_WALL)
             if not (inside := self.region.contains(points[near])).all():
                 raise SolverError(f"A particle escaped, to {place(points[near][inside.argmin()])}.")
-        return points
+        return points, ledger
 
-    def _step(
-        self, blocks: Floats, first: int, done: int, leg: Leg, merged: int, seed: int
-    ) -> None:
-        kernel = self._gradient
-        failed = advance(
-            blocks,
-            first,
-            done,
-            leg[0],
-            float(leg[1]),
-            self.equation.diffusion,
-            self.heun,
-            merged,
-            seed,
+    def _make_motion(self) -> Motion:
+        equation, dim = self.equation, self.region.dim
+        doubled = tuple(entry.transformed("2*a") for entry in equation.diffusion)
+        factor = cholesky(Stack(doubled, (dim, dim)))
+        formulas, constant = [*equation.drift, equation.killing, *factor], factor.constant
+        kernel = compile_kernel(formulas if constant is None else formulas[: dim + equation.kills])
+        return Motion(
             kernel.function.address,
             kernel.constants,
-            self._walls,
+            np.zeros(dim * dim) if constant is None else constant.ravel(),
+            constant is not None and not np.tril(constant, -1).any(),
+            equation.isotropic is not None,
+            float(self.diffusivities.max()),
+            equation.kills,
+            self.heun,
         )
+
+    def _make_exits(self) -> Exits:
+        exits, region = self.equation.exits, self.region
+        rates = [np.inf if wall.rate is None else wall.rate.constant for wall in exits]
+        homes, counters = np.zeros((BLOCK, region.dim)), np.zeros(len(exits))
+        returning = [n for n, wall in enumerate(exits) if wall.reinject is not None]
+        counters[returning] = PLACE + region.dim + np.arange(len(returning))
+        if returning:
+            points = np.array([exits[n].reinject for n in returning])
+            if region.mesh is not None:
+                bring_inside(points, region.mesh, self._walls)
+            homes[:], homes[returning] = points[0], points
+        address, constants = 0, np.zeros(1)
+        if None in rates or (region.mesh is None and MIXED in self._walls.labels):
+            label = self._label()
+            kernel = compile_kernel([label, *(wall.rate or label for wall in exits)])
+            address, constants = kernel.function.address, kernel.constants
+        known = np.array([rate or 0.0 for rate in rates], float)
+        at_homes = np.append(np.zeros(region.dim + 1), self._motion.factor)[:, None].repeat(
+            BLOCK, 1
+        )
+        return Exits(known, counters, homes.T.copy(), at_homes, address, constants)
+
+    def _label(self) -> Formula:
+        """The exit at a point of a box's boundary."""
+        equation, names = self.equation, face_names(self.equation.variables)
+        label = equation.energy.transformed(str(REFLECTS))
+        for wall in reversed(equation.walls if self.region.mesh is None else []):
+            where = wall.where
+            if where is None:
+                axis, end = divmod(names.index(wall.name), 2)
+                variable = Formula(label.graph, label.graph.variable(axis), label.dim, wall.key)
+                where = variable.transformed("a == b", b=float(self.region.ends[axis, end]))
+            number = equation.exits.index(wall) if wall in equation.exits else REFLECTS
+            label = label.transformed(f"where(b, {number}, a)", b=where)
+        return label
+
+    def _step(self, swarm: Swarm, batch: slice, leg: Leg, merged: int) -> None:
+        blocks, first = swarm.blocks[batch], swarm.first + batch.start * BLOCK
+        shared = swarm.seed, self._motion, self._exits, self._walls
+        failed = advance(blocks, swarm.ledger[batch], first, swarm.steps, leg, merged, *shared)
         if failed >= 0:
-            point = blocks[failed // BLOCK, :, failed % BLOCK]
-            raise BlowUpError(f"a particle blew up from {place(point)} with a step of {leg[1]:.3g}")
+            point = place(blocks[failed // BLOCK, :, failed % BLOCK])
+            raise BlowUpError(f"a particle blew up from {point} with a step of {leg.length:.3g}")

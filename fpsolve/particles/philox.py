@@ -34,6 +34,12 @@ def philox(low: int, high: int, key: int) -> tuple[np.uint64, np.uint64]:
 
 
 @inline
+def uniform(bits: np.uint64) -> float:
+    """In (0, 1)."""
+    return ((bits >> uint64(12)) + 0.5) * 2.0**-52
+
+
+@inline
 def normal_pair(bits: np.uint64) -> tuple[float, float]:
     """The Box-Muller transform."""
     uniform = (np.int64(bits >> uint64(ANGLE_BITS)) + 0.5) * 2.0**-RADIUS_BITS
@@ -44,11 +50,11 @@ def normal_pair(bits: np.uint64) -> tuple[float, float]:
 
 
 @numba.njit(cache=True, **OPTIONS)
-def fill_normals(normals: Floats, bits: Ints, first: int, draw: int, seed: int) -> None:
+def fill_normals(normals: Floats, bits: Ints, numbers: Ints, draw: int, seed: int) -> None:
     """Four normals for each particle of a block, as (4 * BLOCK,); `bits` is scratch."""
     # Two plain loops vectorise better than one.
     for i in range(BLOCK):
-        bits[i], bits[BLOCK + i] = philox(first + i, draw, seed)
+        bits[i], bits[BLOCK + i] = philox(numbers[i], draw, seed)
     for i in range(2 * BLOCK):
         normals[i], normals[2 * BLOCK + i] = normal_pair(uint64(bits[i]))
 
@@ -60,5 +66,5 @@ def uniforms(particles: Ints, attempt: int, count: int, seed: int) -> Floats:
     for i in range(len(particles)):
         for pair in range(count // 2):
             for half, bits in enumerate(philox(particles[i], 128 * attempt + pair, seed)):
-                result[i, 2 * pair + half] = ((bits >> uint64(12)) + 0.5) * 2.0**-52
+                result[i, 2 * pair + half] = uniform(bits)
     return result

@@ -1,163 +1,237 @@
-"""Mirroring the steps of a block of particles at the walls."""
+"""Mirroring the steps of a block of particles at the walls, and wrapping them round periods.
+
+A wall with the normal n turns a step back along D n. Any other direction would make a current
+along the wall.
+"""
 
 import math
 
-import numba
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import uint64
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Floats, Ints
 from fpsolve.meshing.locate import NEAR_WALL
 from fpsolve.meshing.triangulation import Triangulation
+from fpsolve.particles import rays
 from fpsolve.particles.philox import BLOCK
-from fpsolve.particles.vectormath import OPTIONS, inline
-from fpsolve.particles.walls import Walls, near_wall
+from fpsolve.particles.rays import Vector, along, column, dot, kernel, part, put, triple
+from fpsolve.particles.sheets import BUCKET, SLACK
+from fpsolve.particles.walls import WRAPS, Walls, near_wall
 
 FARTHEST = 1e150  # beyond this, a particle has blown up
 MOST_BOUNCES = 10_000
-ON_FACET = 1e-9  # in a facet's own coordinates: neighbours overlap by this, and so leave no crack
-
-# Nothing here allocates, and counting references to the arrays would cost more than the geometry.
-kernel = numba.njit(cache=True, _nrt=False, **OPTIONS)
+ROUGHEST = 0.2  # of a step's length: the most that a plane which mirrors it may stray from the wall
 
 
 @kernel
-def confine(old: Floats, new: Floats, room: Floats, noise: float, walls: Walls) -> int:
+def confine(
+    old: Floats,
+    new: Floats,
+    factor: Floats,
+    jumps: Floats,
+    noise: float,
+    work: Floats,
+    walls: Walls,
+) -> int:
     """Mirror the steps from `old` to `new`. Returns a particle that blew up, or else -1.
 
-    `room` is (3, BLOCK): the clearance at `old`, then that at `new`, which is set, and scratch.
-    A step has blown up if it is longer than twice the domain and eight times the `noise`.
+    `factor` is that of the noise, or empty if D is a number. What a period takes off a coordinate
+    is added to `jumps`, unless that is empty. `work` is (4, BLOCK). A step has blown up if it is
+    longer than twice the domain and eight times the `noise`.
     """
     if len(walls.facets):
-        return _confine_to_mesh(old, new, room, noise, walls)
+        return _confine_to_mesh(old, new, factor, jumps, noise, work, walls)
     for axis in range(len(new)):
         lower, upper = max(walls.lower[axis], -FARTHEST), min(walls.upper[axis], FARTHEST)
         outside = 0
         for i in range(BLOCK):
             outside += not ((new[axis, i] >= lower) & (new[axis, i] <= upper))
         for i in range(BLOCK if outside else 0):
-            x, width = new[axis, i], upper - lower
+            x = new[axis, i]
             if lower <= x <= upper:
                 continue
-            if not (abs(x) < FARTHEST and abs(x - old[axis, i]) < 2 * width + 8 * noise):
+            if not (abs(x) < FARTHEST and abs(x - old[axis, i]) < 2 * (upper - lower) + 8 * noise):
                 return i
-            while not lower <= x <= upper:
-                x = 2 * lower - x if x < lower else 2 * upper - x
-            new[axis, i] = x
+            if not _into_box(new, i, factor, jumps, walls):
+                return i
     return -1
 
 
-@inline
-def _confine_to_mesh(old: Floats, new: Floats, room: Floats, noise: float, walls: Walls) -> int:
-    dim, grid, longest = len(new), walls.buckets, 8 * noise
-    for i in range(BLOCK):
-        room[1, i] = room[2, i] = 0.0
-    for axis in range(dim):
-        origin, density, count = grid.origin[axis], grid.density[axis], float(grid.shape[axis])
-        longest += 2 * (walls.upper[axis] - walls.lower[axis])
-        for i in range(BLOCK):
-            position = (new[axis, i] - origin) * density
-            position = position if position > 0 else 0.0  # NaN too
-            position = position if position < count - 1 else count - 1
-            room[1, i] = room[1, i] * count + numba.float64(numba.int32(position))
-            room[2, i] += (new[axis, i] - old[axis, i]) ** 2
-    for i in range(BLOCK):
-        room[1, i] = walls.clearance[uint64(numba.int32(room[1, i]))]
-    for i in range(BLOCK):
-        # Most steps are covered by the two empty balls around their ends.
-        if room[2, i] < (room[0, i] + room[1, i]) ** 2:
-            continue
-        if not (room[2, i] < longest**2 and bounce(old, new, i, walls)):
-            return i
-        room[1, i] = 0.0
-    return -1
-
-
-@kernel
-def bounce(old: Floats, new: Floats, i: int, walls: Walls) -> bool:
-    """Follow particle i like a billiard ball, and say whether it came to an end."""
-    dim, facets = len(new), walls.facets
-    x, u = old[0, i], new[0, i] - old[0, i]
-    y, v = (old[1, i], new[1, i] - old[1, i]) if dim > 1 else (0.0, 0.0)
-    z, w = (old[2, i], new[2, i] - old[2, i]) if dim > 2 else (0.0, 0.0)
-    for bounces in range(MOST_BOUNCES):
-        t, facet = _first_hit(x, y, z, u, v, w, walls)
-        if facet < 0:
-            for axis in range(dim if bounces else 0):
-                new[axis, i] = (x + u, y + v, z + w)[axis]
+@part
+def _into_box(new: Floats, i: int, factor: Floats, jumps: Floats, walls: Walls) -> bool:
+    """A slanted mirror moves the other coordinates too, so all are checked until none is out."""
+    dim, axis, settled = len(new), 0, 0
+    for _ in range(dim * MOST_BOUNCES):
+        x, lower, upper = new[axis, i], walls.lower[axis], walls.upper[axis]
+        settled = settled + 1 if lower <= x <= upper else 0
+        if settled == dim:
             return True
-        x, y, z = x + t * u, y + t * v, z + t * w
-        nx, ny, nz = facets[facet, 3], facets[facet, 4], facets[facet, 5]
-        across = 2 * (u * nx + v * ny + w * nz)
-        u, v, w = (
-            (1 - t) * (u - across * nx),
-            (1 - t) * (v - across * ny),
-            (1 - t) * (w - across * nz),
-        )
+        if not settled and walls.periods[axis]:
+            jump = math.floor((x - lower) / walls.periods[axis]) * walls.periods[axis]
+            new[axis, i] = min(max(x - jump, lower), upper)
+            if len(jumps):
+                jumps[axis, i] += jump
+        elif not settled:
+            wall = lower if x < lower else upper
+            back = _conormal(rays.unit(axis, 1.0), factor, dim, i)
+            put(new, i, along(column(new, i), 2 * (wall - x), back))
+            new[axis, i] = 2 * wall - x
+        axis = axis + 1 if axis + 1 < dim else 0
     return False
 
 
-@inline
-def _first_hit(
-    x: float, y: float, z: float, u: float, v: float, w: float, walls: Walls
-) -> tuple[float, int]:
-    """The first facet that (x, y, z) + t (u, v, w) leaves through for t in [0, 1], or else -1."""
-    grid, f = walls.buckets, walls.facets
-    i, next_i, pace_i = _enter(x, u, 0, walls)
-    j, next_j, pace_j = _enter(y, v, 1, walls)
-    k, next_k, pace_k = _enter(z, w, 2, walls)
-    # A particle that has just bounced, or that starts on a wall, may be a rounding error outside.
-    rounding = 1e-14 * (abs(x) + abs(y) + abs(z) + abs(u) + abs(v) + abs(w))
-    best, hit = 2.0, -1
-    while 0 <= i < grid.shape[0] and 0 <= j < grid.shape[1] and 0 <= k < grid.shape[2]:
-        bucket = uint64((i * grid.shape[1] + j) * grid.shape[2] + k)
-        for entry in range(grid.starts[bucket], grid.starts[bucket + uint64(1)]):
-            n = uint64(grid.items[uint64(entry)])
-            a, b, c = x - f[n, 0], y - f[n, 1], z - f[n, 2]
-            height = a * f[n, 3] + b * f[n, 4] + c * f[n, 5]
-            climb = u * f[n, 3] + v * f[n, 4] + w * f[n, 5]
-            if (climb > 0) & (height + climb > 0) & (height <= rounding + 1e-9 * climb):
-                t = max(-height / climb, 0.0)
-                a, b, c = a + t * u, b + t * v, c + t * w
-                p = a * f[n, 6] + b * f[n, 7] + c * f[n, 8]
-                q = a * f[n, 9] + b * f[n, 10] + c * f[n, 11]
-                overlap = ON_FACET + rounding * (abs(f[n, 6]) + abs(f[n, 7]) + abs(f[n, 8]))
-                if (t < best) & (min(p, q, 1 - p - q) >= -overlap):
-                    best, hit = t, numba.int64(n)
-        leaves = min(next_i, next_j, next_k)
-        if leaves >= min(best, 1.0):
-            break
-        if leaves == next_i:
-            i, next_i = i + (1 if u > 0 else -1), next_i + pace_i
-        elif leaves == next_j:
-            j, next_j = j + (1 if v > 0 else -1), next_j + pace_j
-        else:
-            k, next_k = k + (1 if w > 0 else -1), next_k + pace_k
-    return best, hit
+@part
+def _conormal(normal: Vector, factor: Floats, dim: int, i: int) -> Vector:
+    """D n / n.D.n; or n, if there is no noise across the wall."""
+    if not len(factor):
+        return normal
+    spread = rays.spread(factor, dim, i, normal)
+    across = dot(spread, normal)
+    return rays.scaled(1 / across, spread) if across**2 > 1e-24 * dot(spread, spread) else normal
 
 
-@inline
-def _enter(x: float, u: float, axis: int, walls: Walls) -> tuple[int, float, float]:
-    """Along one axis: the ray's bucket, the t at which it leaves that, and the t for each more."""
-    grid = walls.buckets
-    position, speed = (x - grid.origin[axis]) * grid.density[axis], u * grid.density[axis]
-    bucket = min(max(int(position), 0), grid.shape[axis] - 1)
-    if speed == 0:
-        return bucket, math.inf, math.inf
-    return bucket, (bucket + (speed > 0) - position) / speed, abs(1 / speed)
+@kernel
+def find_buckets(points: Floats, others: Floats, buckets: Ints, squares: Floats, grid: Floats) -> None:
+    """Each point's nearest bucket, and its squared distance from the other, in vector loops."""
+    for i in range(BLOCK):
+        buckets[i], squares[i] = 0, 0.0
+    for axis in range(len(points)):
+        origin, density, count = grid[0, axis], grid[1, axis], grid[2, axis]
+        these, those, whole = points[axis], others[axis], np.int64(count)
+        for i in range(BLOCK):
+            position = (these[i] - origin) * density
+            position = position if position > 0 else 0.0  # NaN too
+            position = position if position < count - 1 else count - 1
+            buckets[i] = buckets[i] * whole + np.int64(position)
+            squares[i] += (these[i] - those[i]) ** 2
+
+
+@part
+def marked(values: Floats, limits: Floats, lanes: Ints) -> int:
+    """List the lanes whose value is not below its limit, with no branch to guess for each."""
+    count = uint64(0)
+    for first in range(0, BLOCK, 64):
+        bits = uint64(0)
+        for i in range(64):
+            lane = uint64(first + i)
+            bits |= uint64(not values[lane] < limits[lane]) << uint64(i)
+        while bits:
+            lanes[count] = first + np.int64(trailing_zeros(bits))
+            count, bits = count + uint64(1), bits & (bits - uint64(1))
+    return int(np.int64(count))
+
+
+@part
+def _confine_to_mesh(
+    old: Floats,
+    new: Floats,
+    factor: Floats,
+    jumps: Floats,
+    noise: float,
+    work: Floats,
+    walls: Walls,
+) -> int:
+    buckets, squares, lanes = work[0].view(np.int64), work[1], work[2].view(np.int64)
+    reaches, nearest, planes = walls.sheets.reach, walls.sheets.nearest, walls.sheets.planes
+    find_buckets(new, old, buckets, squares, walls.sheets.grid)
+    # Most steps end well inside, and have no corner within reach.
+    limits = work[3]
+    for i in range(BLOCK):
+        limits[i] = reaches[uint64(buckets[i])]
+    count = marked(squares, limits, lanes)
+    left = uint64(0)
+    for entry in range(count):
+        lane = lanes[left] = uint64(lanes[entry])
+        bucket = uint64(buckets[lane])
+        plane = uint64(nearest[bucket])
+        below = rays.depth_below(plane, column(new, lane), walls) > planes[plane, SLACK]
+        within = (planes[plane, BUCKET] == bucket) & _in_bounds(new, lane, walls)
+        left += uint64(not (below & within & (squares[lane] < abs(limits[lane]))))
+    for entry in range(left):
+        lane = uint64(lanes[entry])
+        gentle = squares[lane] < abs(limits[lane])
+        if gentle and _mirror(old, new, lane, factor, buckets[lane], squares[lane], walls):
+            continue
+        longest = 8 * noise
+        for axis in range(len(new)):
+            longest += 2 * (walls.upper[axis] - walls.lower[axis])
+        if not (squares[lane] < longest**2 and bounce(old, new, lane, factor, jumps, walls)):
+            return lanes[entry]
+    return -1
+
+
+@part
+def _in_bounds(points: Floats, i: int, walls: Walls) -> bool:
+    within = True
+    for axis in range(len(points)):
+        within &= (points[axis, i] >= walls.lower[axis]) & (points[axis, i] <= walls.upper[axis])
+    return within
+
+
+@part
+def _mirror(
+    old: Floats, new: Floats, i: int, factor: Floats, bucket: int, square: float, walls: Walls
+) -> bool:
+    """In the plane of the bucket where the step meets the wall, if that leaves no doubt."""
+    sheets, start, end = walls.sheets, column(old, i), column(new, i)
+    plane = uint64(sheets.nearest[uint64(bucket)])
+    before, after = rays.depth_below(plane, start, walls), rays.depth_below(plane, end, walls)
+    if not after < -sheets.planes[plane, SLACK]:
+        return False
+    before = max(before, 0.0)
+    plane = rays.plane_near(along(start, before / (before - after), along(end, -1.0, start)), walls)
+    after, slack = rays.depth_below(plane, end, walls), sheets.planes[plane, SLACK]
+    end = along(end, 2 * after, _conormal(triple(sheets.planes, plane, 0), factor, len(new), i))
+    arrival, within = rays.bucket_of(end, walls)
+    last, reach = uint64(sheets.nearest[arrival]), sheets.reach[arrival]
+    below = rays.depth_below(last, end, walls) > sheets.planes[last, SLACK]
+    inside = (reach > 0) | (below & (sheets.planes[last, BUCKET] == arrival))
+    moved = along(end, -1.0, start)
+    sure = (after < -slack) & (slack**2 < ROUGHEST**2 * square) & (dot(moved, moved) < abs(reach))
+    if inside & within & sure:
+        put(new, i, end)
+    return inside & within & sure
+
+
+@part
+def bounce(old: Floats, new: Floats, i: int, factor: Floats, jumps: Floats, walls: Walls) -> bool:
+    """Follow particle i like a billiard ball, and say whether it came to an end."""
+    point = column(old, i)
+    step = along(column(new, i), -1.0, point)
+    for bounces in range(MOST_BOUNCES):
+        t, facet = rays.first_hit(point, step, walls)
+        if facet < 0:
+            if bounces:
+                put(new, i, along(point, 1.0, step))
+            return True
+        point, step, normal = (
+            along(point, t, step),
+            rays.scaled(1 - t, step),
+            triple(walls.facets, facet, 3),
+        )
+        if walls.labels[facet] != WRAPS:
+            step = along(step, -2 * dot(step, normal), _conormal(normal, factor, len(new), i))
+            continue
+        for axis in range(len(new)):
+            jump = np.rint(normal[axis]) * walls.periods[axis]
+            point = along(point, -jump, rays.unit(axis, 1.0))
+            if len(jumps):
+                jumps[axis, i] += jump
+    return False
 
 
 def bring_inside(points: Floats, mesh: Triangulation, walls: Walls) -> None:
     """Mirror those points of the mesh that the flat pieces of a convex wall cut off."""
-    near = np.flatnonzero(near_wall(points, walls))
+    near: Ints = np.flatnonzero(near_wall(points, walls))
     centres = mesh.geometry[mesh.locator(points[near], NEAR_WALL)[0]].centres()
     # A point on a wall moves a hair inside, so that it is clear which side it is on.
     targets = (points[near] + 1e-7 * (centres - points[near])).T.copy()
-    _bounce_all(centres.T.copy(), targets, walls)
+    _bounce_all(centres.T.copy(), targets, np.zeros((0, BLOCK)), walls)
     points[near] = targets.T
 
 
 @kernel
-def _bounce_all(old: Floats, new: Floats, walls: Walls) -> None:
+def _bounce_all(old: Floats, new: Floats, nothing: Floats, walls: Walls) -> None:
     for i in range(new.shape[1]):
-        bounce(old, new, i, walls)
+        bounce(old, new, i, nothing, nothing, walls)

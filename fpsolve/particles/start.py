@@ -35,10 +35,11 @@ def normal_sampler(law: Normal, region: Region) -> Sampler | None:
 
     def propose(uniforms: Floats) -> tuple[Floats, Bools]:
         points = law.mean + np.matvec(law.factor, ndtri(uniforms[:, : law.dim]))
+        points = region.wrap(points) if region.periodic else points
         return points, region.contains(points)
 
     trial = propose(plain_uniforms()(np.arange(200), 0, law.dim))[1]
-    return _by_rejection(propose, law.dim, law.dim) if trial.mean() > 0.05 else None
+    return by_rejection(propose, law.dim, law.dim) if trial.mean() > 0.05 else None
 
 
 def density_sampler(density: Integrand, cells: Cells) -> Sampler:
@@ -60,10 +61,10 @@ def density_sampler(density: Integrand, cells: Cells) -> Sampler:
         heights = (density(points) * measures)[:, 0]
         return points[:, 0], uniforms[:, dim + 1] * ceilings[chosen] < heights
 
-    return _by_rejection(propose, dim, dim + 2)
+    return by_rejection(propose, dim, dim + 2)
 
 
-def _by_rejection(
+def by_rejection(
     propose: Callable[[Floats], tuple[Floats, Bools]], dim: int, needs: int
 ) -> Sampler:
     def sample(particles: Ints, uniforms: Uniforms) -> Floats:

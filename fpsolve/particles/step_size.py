@@ -7,10 +7,14 @@ import numpy as np
 
 from fpsolve.arrays import Floats, spread
 from fpsolve.errors import InputError
+from fpsolve.meshing.boundary import boundary_points, point_labels
 from fpsolve.meshing.cells import corners
-from fpsolve.particles.dynamics import BlowUpError, Dynamics, Stream, Swarm, legs
+from fpsolve.particles.dynamics import BlowUpError, Dynamics
 from fpsolve.particles.philox import BLOCK
+from fpsolve.particles.schedule import Schedule
 from fpsolve.particles.start import Sampler
+from fpsolve.particles.stepping import Leg
+from fpsolve.particles.swarm import ALIVE, FATE, KILLED, PLACE, Stream, Swarm
 
 BIAS = 0.2  # of the standard error of a mean over all the particles
 FURTHEST_GUESS = 8  # the step is at most this many times shorter than one that was tried
@@ -18,7 +22,12 @@ MOST_HALVINGS = 60
 
 
 def choose_step(
-    dynamics: Dynamics, sampler: Sampler, times: Floats, count: int, most_steps: int = 20_000
+    dynamics: Dynamics,
+    sampler: Sampler,
+    times: Floats,
+    schedule: Schedule,
+    count: int,
+    most_steps: int = 20_000,
 ) -> float:
     """Halve the step on pairs of pilot paths that share their noise, until they agree.
 
@@ -29,13 +38,16 @@ def choose_step(
     size = BLOCK * int(np.clip(count // 32 // BLOCK, 16, 256))
     start = dynamics.release(sampler, size, 0, Stream.PILOT)
     times = np.array(spread(times[times > 0].tolist(), 12))
-    target, step = BIAS / np.sqrt(count), 2 * min(times[-1] / 4, _longest_sensible(dynamics, count))
+    target, step = (
+        BIAS / np.sqrt(count),
+        2 * min(schedule.usual / 4, _longest_sensible(dynamics, count)),
+    )
     previous, failure = None, "the bias does not shrink with the step"
     for _ in range(MOST_HALVINGS):
         step /= 2
         horizon = np.unique(np.minimum(times, most_steps * step))
         try:
-            least, most = _bias(dynamics, start, horizon, step)
+            least, most = _bias(dynamics, start, schedule.legs(horizon, step))
         except BlowUpError as error:
             previous, failure = None, str(error)
             continue
@@ -49,9 +61,7 @@ def choose_step(
             if wanted * FURTHEST_GUESS >= step:
                 return float(f"{wanted:.2g}")
         previous = least, most
-    raise InputError(
-        f"particles: no step is short enough: {failure}. Is the energy singular there?"
-    )
+    raise InputError(f"particles: no step is short enough: {failure}. Is the drift singular there?")
 
 
 def _longest_sensible(dynamics: Dynamics, count: int) -> float:
@@ -63,28 +73,62 @@ def _longest_sensible(dynamics: Dynamics, count: int) -> float:
         spans = mesh.boundary.spans
         area = np.sqrt(np.abs(np.linalg.det(spans @ spans.swapaxes(1, 2)))).sum()
         widths = np.minimum(widths, 2 * mesh.dim * volume / area)
-    slopes = np.nan_to_num(np.abs(equation.energy.gradient(region.scatter(256))), posinf=0).max(0)
-    tilted = np.isfinite(widths) & (slopes > equation.diffusion / np.sqrt(count) / 10 / widths)
-    return float((widths[tilted].min(initial=np.inf) / 4) ** 2 / (2 * equation.diffusion))
+    diffusivities = dynamics.diffusivities
+    speeds = np.nan_to_num(np.abs(equation.velocity(region.scatter(256))), posinf=0).max(0)
+    tilted = speeds > diffusivities / np.sqrt(count) / 10 / widths
+    tilted |= bool(equation.exits) or equation.kills or equation.isotropic is None or equation.timed
+    lengths = np.where(tilted, widths / (8 if equation.exits else 4), np.inf)
+    with np.errstate(divide="ignore"):
+        longest = (lengths**2 / (2 * diffusivities)).min()
+        # The rest of the step after a reinjection must not reach an exit again.
+        for home in (wall.reinject for wall in equation.exits if wall.reinject is not None):
+            gaps = (boundary_points(equation, region)[0] - home) ** 2 / (2 * diffusivities)
+            labels = point_labels(equation, region, boundary_points(equation, region)[0])
+            open_ = np.isin(labels, [equation.walls.index(wall) for wall in equation.exits])
+            longest = min(longest, np.nansum(gaps[open_], axis=1).min() / 25 or np.inf)
+    return float(longest)
 
 
-def _bias(dynamics: Dynamics, start: Swarm, times: Floats, step: float) -> tuple[float, float]:
+def _bias(dynamics: Dynamics, start: Swarm, plan: list[list[Leg]]) -> tuple[float, float]:
     """Bounds on the largest change in a mean, in standard deviations, if the step is halved."""
-    coarse, fine = (replace(start, blocks=start.blocks.copy()) for _ in range(2))
+    coarse, fine = (
+        replace(start, blocks=start.blocks.copy(), ledger=start.ledger.copy()) for _ in range(2)
+    )
     least = most = 0.0
-    for span in np.diff(times, prepend=0).tolist():
-        schedule = legs(span, step)
-        deque(dynamics.run(coarse, schedule, merged=2), 0)
-        deque(dynamics.run(fine, [(2 * steps, length / 2) for steps, length in schedule]), 0)
+    for legs in plan:
+        deque(dynamics.run(coarse, legs, merged=2), 0)
+        deque(dynamics.run(fine, [Leg(leg.time, 2 * leg.steps, leg.length / 2) for leg in legs]), 0)
         # Every rank judges the same array, so the step does not depend on how many there are.
-        pair = np.concatenate(dynamics.comm.allgather(np.stack([coarse.points, fine.points], 1)))
-        offsets = pair - pair[:, 1].mean(0)
-        rows, columns = np.triu_indices(pair.shape[-1])
-        energies = np.nan_to_num(dynamics.equation.energy(pair))[..., None]
-        values = np.concatenate([offsets, offsets[..., rows] * offsets[..., columns], energies], -1)
+        both = np.stack([np.hstack(swarm.records()) for swarm in (coarse, fine)], axis=1)
+        values = _statistics(dynamics, np.concatenate(dynamics.comm.allgather(both)))
         deviation = values[:, 1].std(0)
         varies = deviation > 1e-12 * np.abs(values[:, 1]).max(0)
         changes = (values[:, 0] - values[:, 1])[:, varies] / deviation[varies]
-        mean, noise = np.abs(changes.mean(0)), changes.std(0) / np.sqrt(len(pair))
-        least, most = max(least, (mean - 3 * noise).max()), max(most, (mean + noise).max())
+        mean, noise = np.abs(changes.mean(0)), changes.std(0) / np.sqrt(len(values))
+        least = max(least, (mean - 3 * noise).max(initial=0))
+        most = max(most, (mean + noise).max(initial=0))
     return least, most
+
+
+def _statistics(dynamics: Dynamics, records: Floats) -> Floats:
+    """Of each particle: its first two moments and its energy while it lives, and its fate."""
+    equation, region = dynamics.equation, dynamics.region
+    points, ledger = np.split(records, [region.dim], axis=-1)
+    alive = ledger[..., FATE, None] == ALIVE if ledger.size else np.ones(1, bool)
+    smooth = points.copy()
+    for axis in region.periodic:
+        angles = 2 * np.pi * points[..., axis] / region.periods[axis]
+        smooth[..., axis] = np.cos(angles)
+        smooth = np.concatenate([smooth, np.sin(angles)[..., None]], axis=-1)
+    offsets = smooth - smooth[:, 1].mean(0)
+    rows, columns = np.triu_indices(smooth.shape[-1])
+    energies = np.nan_to_num(equation.energy(points))[..., None] * (not region.periodic)
+    living = [offsets, offsets[..., rows] * offsets[..., columns], energies - energies[:, 1].mean()]
+    found = [alive * each for each in living]
+    if ledger.size:
+        # A fate that a few of the pilots meet is mostly noise to them.
+        fates = ledger[..., FATE, None] == np.array([KILLED, *range(len(equation.exits))])
+        found += [fates[..., fates.sum((0, 1)) > 100], ledger[..., PLACE + region.dim :]]
+        if not equation.drains:
+            found.append(points + ledger[..., PLACE : PLACE + region.dim])
+    return np.concatenate(found, axis=-1)

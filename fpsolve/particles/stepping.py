@@ -1,49 +1,56 @@
 """The Euler and Heun steps, compiled once for every formula and dimension."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from fpsolve.arrays import Floats
+from fpsolve.particles.absorption import FOOT, Exits, Step, absorb
+from fpsolve.particles.codegen import call
 from fpsolve.particles.philox import BLOCK, fill_normals
+from fpsolve.particles.rays import part
 from fpsolve.particles.reflection import confine
+from fpsolve.particles.swarm import ALIVE, FATE, KILLED, LIFE, NUMBER, PLACE, WHEN
 from fpsolve.particles.vectormath import OPTIONS
 from fpsolve.particles.walls import Walls
 
 
-@intrinsic
-def _call(_context: Any, address: Any, x: Any, out: Any, constants: Any) -> Any:
-    """Call a generated kernel by its address; as an argument, it would defeat numba's cache."""
+class Motion(NamedTuple):
+    """How particles move between the walls."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointers = [
-            context.make_array(kind)(context, builder, value).data
-            for kind, value in zip(signature.args[1:], arguments[1:], strict=True)
-        ]
-        function = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
-        builder.call(builder.inttoptr(arguments[0], function.as_pointer()), pointers)
+    # A kernel that gives b; then perhaps k; then perhaps the rows of L, where L L^T = 2 D.
+    coefficients: int
+    constants: Floats  # the last is the time
+    factor: Floats  # L, if it is constant
+    diagonal: bool  # whether it is, and diagonal too
+    isotropic: bool
+    diffusivity: float  # a typical one
+    kills: bool
+    heun: bool
 
-    return types.void(address, x, out, constants), generate
+
+class Leg(NamedTuple):
+    """Steps of one length, from `time` on; the first `done` of them have been taken."""
+
+    time: float
+    steps: int
+    length: float
+    done: int = 0
 
 
 @numba.njit(cache=True, **OPTIONS)
 def advance(
     blocks: Floats,
+    ledgers: Floats,
     first_particle: int,
     first_step: int,
-    steps: int,
-    step: float,
-    diffusion: float,
-    heun: bool,
+    leg: Leg,
     merged: int,
     seed: int,
-    gradient: int,
-    constants: Floats,
+    motion: Motion,
+    exits: Exits,
     walls: Walls,
 ) -> int:
     """Step `blocks`, (count, d, BLOCK), in place. Returns a particle that blew up, or else -1.
@@ -51,43 +58,71 @@ def advance(
     Each step takes the noise of `merged` steps that are as many times shorter, which couples it to
     a path with those. A particle that blew up is left where it was before.
     """
-    dim, noise = blocks.shape[1], math.sqrt(2 * diffusion * step)
-    scale = noise / math.sqrt(merged)
-    x, new, slope, base = _aligned(dim), _aligned(dim), _aligned(dim), _aligned(dim)
-    room, normals, bits = (
-        _aligned(3),
-        _aligned(4).reshape(-1),
-        _aligned(2).reshape(-1).view(np.int64),
-    )
-    failed = -1
+    dim, length, constants = blocks.shape[1], leg.length, motion.constants
+    noise, root = math.sqrt(2 * motion.diffusivity * length), math.sqrt(length / merged)
+    x, new, base, kicks = _aligned(dim), _aligned(dim), _aligned(dim), _aligned(dim)
+    found, contacts = _aligned(dim * dim + dim + 1), _aligned(FOOT + dim)
+    work, normals = _aligned(max(4, len(exits.rates) + 1)), _aligned(4).reshape(-1)
+    bits, numbers = _aligned(2).reshape(-1).view(np.int64), _aligned(1).reshape(-1).view(np.int64)
+    factor, nothing, hazards = found[dim + 1 :], found[:0], _aligned(1)[0]
+    slant = nothing if motion.isotropic else factor
+    for row in range(dim * dim):
+        for i in range(BLOCK):
+            factor[row, i] = motion.factor[row]
     for block in range(len(blocks)):
+        ledger, failed = ledgers[block], -1
+        jumps = ledger[PLACE : PLACE + dim] if len(ledger) else nothing
         _copy(blocks[block], x)
         for i in range(BLOCK):
-            room[0, i] = 0.0
-        draw = first_draw = first_step * merged * dim
-        for _ in range(steps):
-            _call(gradient, x, slope, constants)
-            for part in range(merged):
-                source = base if part else x
+            numbers[i] = ledger[NUMBER, i] if len(ledger) else first_particle + block * BLOCK + i
+        draw = first_draw = (first_step + leg.done) * merged * dim
+        for count in range(leg.done, leg.steps):
+            # A step may begin or end at a switch, and must see the coefficients of its own side.
+            time = leg.time + count * length
+            margin = min(1e-9 * length + 2e-14 * time, length / 4) * (count == 0)
+            constants[-1] = time + margin
+            call(motion.coefficients, x, found, constants)
+            for piece in range(merged):
                 for axis in range(dim):
                     if draw % 4 == 0 or draw == first_draw:
-                        fill_normals(normals, bits, first_particle + block * BLOCK, draw // 4, seed)
-                    offset = np.uint64(draw % 4 * BLOCK)
-                    for i in range(BLOCK):
-                        kicked = source[axis, i] + scale * normals[offset + np.uint64(i)]
-                        base[axis, i], new[axis, i] = kicked, kicked - step * slope[axis, i]
-                    draw += 1
-            failed = confine(x, new, room, noise, walls)
-            if heun and failed < 0:
-                _descend(base, slope, step / 2, base)
-                _call(gradient, new, slope, constants)
-                _descend(base, slope, step / 2, new)
-                failed = confine(x, new, room, noise, walls)
+                        fill_normals(normals, bits, numbers, draw // 4, seed)
+                    offset, draw = np.uint64(draw % 4 * BLOCK), draw + 1
+                    if motion.diagonal:
+                        source, scale = (
+                            base if piece else x,
+                            root * motion.factor[axis * dim + axis],
+                        )
+                        for i in range(BLOCK):
+                            kicked = source[axis, i] + scale * normals[offset + np.uint64(i)]
+                            base[axis, i], new[axis, i] = kicked, kicked + length * found[axis, i]
+                    else:
+                        for i in range(BLOCK):
+                            earlier = kicks[axis, i] if piece else 0.0
+                            kicks[axis, i] = earlier + root * normals[offset + np.uint64(i)]
+            if not motion.diagonal:
+                _kick(x, factor, kicks, base)
+                _drift(base, found, length, new)
+            for i in range(BLOCK if motion.kills else 0):
+                hazards[i] = found[dim, i]
+            if motion.heun:
+                _hold(x, new, ledger)
+                failed = confine(x, new, slant, nothing, noise, work, walls)
+                if failed >= 0:
+                    break
+                _drift(base, found, length / 2, base)
+                constants[-1] = time + length - min(1e-9 * length + 2e-14 * time, length / 4)
+                call(motion.coefficients, new, found, constants)
+                _drift(base, found, length / 2, new)
+            if motion.kills:
+                _kill(x, hazards, found[dim], ledger, time, length)
+            if len(exits.rates):
+                step = Step(first_step + count, time, length, seed, motion.coefficients, constants)
+                absorb(x, new, factor, ledger, step, exits, walls, contacts, work)
+            _hold(x, new, ledger)
+            failed = confine(x, new, slant, jumps, noise, work, walls)
             if failed >= 0:
                 break
             x, new = new, x
-            for i in range(BLOCK if len(walls.facets) else 0):
-                room[0, i] = room[1, i]
         _copy(x, blocks[block])
         if failed >= 0:
             return block * BLOCK + failed
@@ -97,16 +132,55 @@ def advance(
 @numba.njit
 def _aligned(rows: int) -> Floats:
     """(rows, BLOCK) on a cache line's boundary, so that no 512-bit access straddles two."""
-    spare = np.empty(rows * BLOCK + 8)
+    spare = np.zeros(rows * BLOCK + 8)
     skip = 8 - np.int64(spare.ctypes.data) % 64 // 8
     return spare[skip : skip + rows * BLOCK].reshape(rows, BLOCK)
 
 
-@numba.njit(forceinline=True, _nrt=False, **OPTIONS)
-def _descend(start: Floats, slope: Floats, step: float, out: Floats) -> None:
+@part
+def _drift(start: Floats, drift: Floats, length: float, out: Floats) -> None:
     for axis in range(len(out)):
         for i in range(BLOCK):
-            out[axis, i] = start[axis, i] - step * slope[axis, i]
+            out[axis, i] = start[axis, i] + length * drift[axis, i]
+
+
+@part
+def _kick(start: Floats, factor: Floats, kicks: Floats, out: Floats) -> None:
+    dim = len(out)
+    for axis in range(dim):
+        for i in range(BLOCK):
+            out[axis, i] = start[axis, i] + factor[axis * dim, i] * kicks[0, i]
+        for k in range(1, axis + 1):
+            for i in range(BLOCK):
+                out[axis, i] += factor[axis * dim + k, i] * kicks[k, i]
+
+
+@part
+def _hold(old: Floats, new: Floats, ledger: Floats) -> None:
+    """The dead stay where they last lived."""
+    for axis in range(len(new) if len(ledger) else 0):
+        for i in range(BLOCK):
+            new[axis, i] = new[axis, i] if ledger[FATE, i] == ALIVE else old[axis, i]
+
+
+@part
+def _kill(
+    x: Floats, first: Floats, last: Floats, ledger: Floats, time: float, length: float
+) -> None:
+    """With the death rates at the step's two ends."""
+    dying = 0
+    for i in range(BLOCK):
+        first[i] = length * (first[i] + last[i]) / 2
+        ledger[LIFE, i] -= first[i]
+        dying += (ledger[LIFE, i] < 0) & (ledger[FATE, i] == ALIVE)
+    for i in range(BLOCK if dying else 0):
+        if ledger[LIFE, i] < 0 and ledger[FATE, i] == ALIVE:
+            ledger[FATE, i], ledger[WHEN, i] = (
+                KILLED,
+                time + length * (1 + ledger[LIFE, i] / first[i]),
+            )
+            for axis in range(len(x)):
+                ledger[PLACE + axis, i] = x[axis, i]
 
 
 @numba.njit(_nrt=False)

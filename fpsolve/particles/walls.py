@@ -3,68 +3,96 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from fpsolve.arrays import Bools, Floats, Ints
+from fpsolve.meshing.boundary import facet_labels, point_labels
 from fpsolve.meshing.buckets import Buckets, fill_buckets, grid_shape, in_three_dimensions
 from fpsolve.meshing.cells import Cells, subdivision
+from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
+from fpsolve.particles.sheets import MIXED, REFLECTS, Sheets, no_sheets, survey_sheets
+from fpsolve.problem.equation import Equation
 
 GAP = 2e-4  # the most that a flat piece strays from its curved facet, relative to the facet's size
 MOST_FLAT_PIECES = 200_000
 BUCKETS = {1: 1024, 2: 256**2, 3: 64**3}
+RAY_BUCKETS = 8  # for each facet, at most
+WRAPS = -3  # the label of a facet at a periodic end
 
 
 class Walls(NamedTuple):
-    """A box has only `lower` and `upper`, which may be infinite; for a mesh they bound it."""
+    """A box has only `lower` and `upper`, which may be infinite; for a mesh they bound it.
+
+    A label is the number of one of the equation's exits, or else REFLECTS, MIXED or WRAPS.
+    """
 
     lower: Floats
     upper: Floats
+    periods: Floats
+    labels: Ints  # of each facet, or of each face of a box: x_min, x_max, y_min...
     # For each flat facet: a vertex, the outward normal, and the two dual vectors of its edges.
     facets: Floats
     buckets: Buckets
-    clearance: Floats  # for each bucket, a distance within which no wall lies; zero outside
+    sheets: Sheets
 
 
-def box_walls(ends: Floats) -> Walls:
-    nothing = np.zeros(0, np.int64)
+def make_walls(equation: Equation, region: Region) -> Walls:
+    exits = [equation.exits.index(w) if w in equation.exits else REFLECTS for w in equation.walls]
+    numbers, (lower, upper) = np.array([*exits, REFLECTS]), region.ends.T.copy()
+    if (mesh := region.mesh) is not None:
+        labels = numbers[facet_labels(equation, region, mesh)]
+        return Walls(lower, upper, region.periods, *_mesh_tables(mesh, labels))
+    labels, nothing = np.full(2 * region.dim, REFLECTS), np.zeros(0, np.int64)
+    for axis, end in region.faces:
+        point = np.where(np.arange(region.dim) == axis, region.ends[axis, end], np.nan)
+        varies = equation.exits and any(wall.where for wall in equation.walls)
+        found = MIXED if varies else numbers[point_labels(equation, region, point[None])[0]]
+        labels[2 * axis + end] = found
     buckets = Buckets(np.zeros(3), np.zeros(3), nothing, nothing, nothing)
-    return Walls(ends[:, 0].copy(), ends[:, 1].copy(), np.zeros((0, 12)), buckets, np.zeros(0))
+    return Walls(lower, upper, region.periods, labels, np.zeros((0, 12)), buckets, no_sheets())
 
 
-def mesh_walls(mesh: Triangulation) -> Walls:
-    facets, (lower, upper) = _flatten(mesh.boundary), mesh.bounds
-    counts = grid_shape(upper - lower, BUCKETS[mesh.dim])
-    buckets = _sort_into_buckets(facets, counts, (upper - lower) / counts)
+def _mesh_tables(mesh: Triangulation, labels: Ints) -> tuple[Ints, Floats, Buckets, Sheets]:
+    if mesh.twins is not None:
+        apart = Triangulation(mesh.points, mesh.cells)
+        rows = mesh.on_boundary(apart.boundary_vertices)
+        mesh, labels = apart, np.append(labels, WRAPS)[rows]
+    (facets, sources), (lower, upper) = _flatten(mesh.boundary), mesh.bounds
+    buckets = coarse = _sort_into_buckets(facets, BUCKETS[mesh.dim], upper - lower)
+    if 4 * RAY_BUCKETS * len(facets) < BUCKETS[mesh.dim]:  # a ray pays for each that it passes
+        coarse = _sort_into_buckets(facets, RAY_BUCKETS * len(facets), upper - lower)
     spans = in_three_dimensions(facets.spans)
     table = np.zeros((len(facets), 4, 3))
     table[:, 0] = in_three_dimensions(facets.vertices[:, 0])
     if mesh.dim == 1:
-        inside = mesh.geometry[mesh.boundary_owners[0]].centres()
-        table[:, 1, :1] = facets.vertices[:, 0] - inside
+        table[:, 1, :1] = mesh.normals
     else:
         table[:, 1] = np.cross(spans[:, 0], spans[:, 1] if mesh.dim == 3 else [0.0, 0.0, 1.0])
         table[:, 2 : mesh.dim + 1] = np.linalg.solve(spans @ spans.swapaxes(1, 2), spans)
     table[:, 1] /= np.linalg.norm(table[:, 1], axis=1, keepdims=True)
-    return Walls(lower, upper, table.reshape(-1, 12), buckets, _clearance(buckets, mesh))
+    labels, vertices = labels[sources], in_three_dimensions(facets.vertices)
+    sheets = survey_sheets(mesh, buckets, vertices, table[:, 1], labels, labels == WRAPS)
+    return labels, table.reshape(-1, 12), coarse, sheets
 
 
-def _flatten(facets: Cells) -> Cells:
-    """Cut every curved facet into the same number of flat pieces, so that no cracks open."""
-    curved = facets[facets.curved]
+def _flatten(facets: Cells) -> tuple[Cells, Ints]:
+    """Cut every curved facet into the same number of flat pieces, so that no cracks open.
+
+    Also returns the facet that each piece comes from.
+    """
+    curved, numbers = facets[facets.curved], np.arange(len(facets))
     if curved.bulges is None or not len(curved):
-        return Cells(facets.vertices)
-    bend = np.linalg.norm(curved.bulges, axis=2).max(1) / np.linalg.norm(curved.spans, axis=2).max(
-        1
-    )
+        return Cells(facets.vertices), numbers
+    bulges, spans = (np.linalg.norm(each, axis=2).max(1) for each in (curved.bulges, curved.spans))
     affordable = max(4, (MOST_FLAT_PIECES / len(curved)) ** (1 / facets.dim))
-    parts = int(min(np.ceil(np.sqrt(bend.max() / GAP)), affordable))
+    parts = int(min(np.ceil(np.sqrt((bulges / spans).max() / GAP)), affordable))
     pieces = _cut(curved, parts)
     turned = np.tile(
         np.linalg.det(np.diff(subdivision(facets.dim, parts), axis=1)) < 0, len(curved)
     )
     pieces[turned, :2] = pieces[turned, 1::-1]
-    return Cells(np.concatenate([facets.vertices[~facets.curved], pieces]))
+    sources = np.append(numbers[~facets.curved], numbers[facets.curved].repeat(parts**facets.dim))
+    return Cells(np.concatenate([facets.vertices[~facets.curved], pieces])), sources
 
 
 def _cut(facets: Cells, parts: int) -> Floats:
@@ -72,8 +100,10 @@ def _cut(facets: Cells, parts: int) -> Floats:
     return facets.points(reference).reshape(-1, *facets.vertices.shape[1:])
 
 
-def _sort_into_buckets(facets: Cells, counts: Ints, width: Floats) -> Buckets:
+def _sort_into_buckets(facets: Cells, about: int, extent: Floats) -> Buckets:
     """List facets by the boxes of bucket-sized pieces: a slanted one's own box is loose."""
+    counts = grid_shape(extent, about)
+    width = extent / counts
     size = (np.ptp(facets.vertices, axis=1) / width).max(1)
     parts = 2 ** np.ceil(np.log2(np.maximum(size, 1))).astype(np.int64)
     pieces, owners = [], []
@@ -91,24 +121,9 @@ def _sort_into_buckets(facets: Cells, counts: Ints, width: Floats) -> Buckets:
     )
 
 
-def _clearance(buckets: Buckets, mesh: Triangulation) -> Floats:
-    shape, width = buckets.shape[: mesh.dim], 1 / buckets.density[: mesh.dim]
-    occupied = np.diff(buckets.starts).reshape(shape) > 0
-    # The distance between two buckets is that between the centres, less one bucket on each axis.
-    beside = ndimage.binary_dilation(occupied, np.ones((3,) * mesh.dim))
-    clearance = ndimage.distance_transform_edt(~beside, sampling=width)
-    regions, _ = ndimage.label(~beside)
-    first = np.unique(regions, return_index=True)[1]
-    centres = (
-        buckets.origin[: mesh.dim] + (np.column_stack(np.unravel_index(first, shape)) + 0.5) * width
-    )
-    return (clearance * mesh.locator.contains(centres)[regions]).ravel()
-
-
 def near_wall(points: Floats, walls: Walls) -> Bools:
-    """Which points are not known to lie well inside a mesh."""
-    grid = walls.buckets
-    position = (in_three_dimensions(points) - grid.origin) * grid.density
-    return (
-        walls.clearance[np.ravel_multi_index(position.astype(np.int64).T, grid.shape, "clip")] == 0
-    )
+    """Which points are not known to lie inside a mesh."""
+    origin, density, shape = walls.sheets.grid
+    position = (in_three_dimensions(points) - origin) * density
+    buckets = np.ravel_multi_index(position.astype(np.int64).T, shape.astype(np.int64), "clip")
+    return walls.sheets.reach[buckets] <= 0

@@ -7,30 +7,30 @@ from fpsolve.meshing.guide import Guide, balanced_inverse, covariance, squarenes
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.search import low_points
 from fpsolve.particles.cloud import COUNT, MOST_STEPS, Cloud
-from fpsolve.problem.problem import Equation
+from fpsolve.problem.landscape import Landscape
 
 ASTRAY = 1e25
 
 
 @np.errstate(all="ignore")
-def settle(equation: Equation, region: Region, tolerance: float) -> Guide | None:
+def settle(landscape: Landscape, region: Region, tolerance: float) -> Guide | None:
     """Points in each well of exp(-E/D) that matters, or None if that has no finite integral."""
-    diffusion, seeds = equation.diffusion, region.scatter(16 * COUNT)
+    diffusion, seeds = landscape.temperature, region.scatter(16 * COUNT)
     depth = diffusion * (6 - np.log(tolerance))
-    if not np.isfinite(equation.energy(seeds)).any():
-        seeds = low_points(equation.energy, region.ends, np.zeros((1, region.dim)), 1e300, 1e300)
-    if not np.isfinite(equation.energy(seeds)).any():
+    if not np.isfinite(landscape.energy(seeds)).any():
+        seeds = low_points(landscape.energy, region.ends, np.zeros((1, region.dim)), 1e300, 1e300)
+    if not np.isfinite(landscape.energy(seeds)).any():
         return None
-    cloud, steps = _descend(equation, region, seeds)
+    cloud, steps = _descend(landscape, region, seeds)
     if not region.bounded:
         low = cloud.energies <= cloud.energies.min() + depth
         if _spreads_for_ever(cloud, low):
             return None
         level = cloud.energies.min() + depth
-        found = low_points(equation.energy, region.ends, cloud.points[low], level, 10 * diffusion)
+        found = low_points(landscape.energy, region.ends, cloud.points[low], level, 10 * diffusion)
         found = np.random.default_rng(0).permutation(found)
         cloud, steps = _descend(
-            equation, region, np.vstack([found, cloud.points[low]]), cloud.points[low]
+            landscape, region, np.vstack([found, cloud.points[low]]), cloud.points[low]
         )
     # Along a kink, few arrive. Copies of those take the others' places, and spread out.
     for _ in range(8):
@@ -38,7 +38,7 @@ def settle(equation: Equation, region: Region, tolerance: float) -> Guide | None
         if len(low) > COUNT // 2:
             break
         copies = np.resize(low, len(steps))
-        cloud = Cloud(equation, region, cloud.points[copies])
+        cloud = Cloud(landscape, region, cloud.points[copies])
         steps = _wander(cloud, steps[copies], 24)
     low = np.flatnonzero(cloud.energies <= cloud.energies.min() + depth)
     points, slopes = cloud.points[low], cloud.slopes[low] / diffusion
@@ -49,17 +49,17 @@ def settle(equation: Equation, region: Region, tolerance: float) -> Guide | None
 
 
 def _descend(
-    equation: Equation, region: Region, seeds: Floats, kept: Floats | None = None
+    landscape: Landscape, region: Region, seeds: Floats, kept: Floats | None = None
 ) -> tuple[Cloud, Floats]:
     """Let some of the seeds, the lowest of them and all that are `kept`, find their wells."""
-    seeds = seeds[np.isfinite(equation.energy(seeds))]
-    lowest = seeds[equation.energy(seeds).argsort()[:32]]
+    seeds = seeds[np.isfinite(landscape.energy(seeds))]
+    lowest = seeds[landscape.energy(seeds).argsort()[:32]]
     cloud = Cloud(
-        equation, region, np.vstack([seeds[:COUNT], lowest, seeds[:0] if kept is None else kept])
+        landscape, region, np.vstack([seeds[:COUNT], lowest, seeds[:0] if kept is None else kept])
     )
     size = np.where(np.isinf(region.ends).any(1), np.abs(cloud.points), np.ptp(region.ends, axis=1))
     from_afar = kept is None and not region.bounded
-    steps = size.max(1) ** 2 / equation.diffusion / 100
+    steps = size.max(1) ** 2 / landscape.temperature / 100
     return cloud, _wander(cloud, steps, MOST_STEPS if from_afar else MOST_STEPS // 4)
 
 
@@ -67,8 +67,9 @@ def _wander(cloud: Cloud, steps: Floats, count: int) -> Floats:
     """Move each particle by the longest steps that its model allows, and return their lengths."""
     for _ in range(count):
         points, energies, miss = cloud.propose(steps)
-        fell = np.isfinite(miss) & (energies < cloud.energies - cloud.equation.diffusion)
+        fell = np.isfinite(miss) & (energies < cloud.energies - cloud.landscape.temperature)
         cloud.move(points, energies, (miss < 1) | fell)
+        cloud.linearise(0.0)
         steps = steps * np.where((miss < 1) | fell, 3, 1 / 6)
     return steps
 
@@ -76,8 +77,8 @@ def _wander(cloud: Cloud, steps: Floats, count: int) -> Floats:
 def _spreads_for_ever(cloud: Cloud, low: Bools) -> bool:
     astray = np.abs(cloud.points).max(1) > ASTRAY
     further = cloud.points[astray] * np.where(np.isinf(cloud.region.ends).any(1), 1e10, 1)
-    rise = cloud.equation.energy(further) - cloud.energies[astray]
-    plateau = (rise < cloud.equation.diffusion * np.log(1e10)).any()
+    rise = cloud.landscape.energy(further) - cloud.energies[astray]
+    plateau = (rise < cloud.landscape.temperature * np.log(1e10)).any()
     valley = low.sum() > 4 * cloud.region.dim and squareness(covariance(cloud.points[low])) < 1e-13
     # An arm that narrows as it goes out is far longer than any mesh could follow.
     finest = np.diagonal(cloud.stiffness()[low], axis1=1, axis2=2).max(0)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats
-from fpsolve.errors import InputError, place
+from fpsolve.errors import InputError
 from fpsolve.problem.formula import Formula
 
 NEWTON_STEPS = 80
@@ -13,16 +13,24 @@ GAP = 1e-7  # the wider of the two gaps across which values are compared, relati
 
 
 def require_continuous(
-    formula: Formula, samples: Floats, contains: Callable[[Floats], Bools], negligible: float
+    formula: Formula,
+    samples: Floats,
+    contains: Callable[[Floats], Bools],
+    negligible: float,
+    may_jump: bool = False,
 ) -> None:
-    """Refuse a formula whose derivative would miss a jump; `samples` are spread over the domain.
+    """Refuse a pole, and a jump that a derivative would miss; `samples` are spread over the domain.
 
     Across a jump, the difference of the values does not shrink with the gap between them.
     """
     lower, upper = samples.min(0), samples.max(0)
     size = upper - lower
     gap = max(GAP, 1e4 * np.finfo(float).eps * (np.abs(samples).max(0) / size).max())
-    found = [_zeros(switch, samples, size, gap / 100) for switch in formula.switches]
+    found = [
+        _zeros(switch, samples, size, gap / 100)
+        for switch in formula.switches
+        if not switch.uniform
+    ]
     if not found:
         return
     points, normals = (np.concatenate(part) for part in zip(*found, strict=True))
@@ -40,11 +48,11 @@ def require_continuous(
     far, near = np.abs(values[:, :2]).max(1), np.abs(values[:, 2:]).max(1)
     formula.require_finite(np.where(near > 10 * far + 1e6 * negligible, np.inf, 0), probes[:, 2])
     jumps = np.flatnonzero((narrow > wide / 2) & (narrow > negligible + 1e-12 * near))
-    if len(jumps):
+    if len(jumps) and not may_jump:
         worst = jumps[narrow[jumps].argmax()]
         raise InputError(
             f"{formula.key}: it jumps by {narrow[worst]:.3g} at "
-            f"{place(probes[worst].mean(0))}, and its gradient would miss that. "
+            f"{formula.where(probes[worst].mean(0))}, and its gradient would miss that. "
             "Smooth the step, as in tanh(x/width)."
         )
 

@@ -1,9 +1,8 @@
 """A parsed formula: its values, exact derivatives and bounds."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -20,19 +19,30 @@ CHUNK = 16_384  # points at a time, so that intermediate arrays stay in the cach
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """A function of position. `key` says where the user typed it, for messages."""
+    """A function of position, at one `time`. `key` says where the user typed it, for messages.
+
+    In the graph, time is the variable after the last axis.
+    """
 
     graph: Graph
     root: int
     dim: int
     key: str
+    time: float = field(default=0.0, kw_only=True)
 
     @classmethod
     def parse(
-        cls, text: str, variables: Sequence[str], parameters: Mapping[str, float], key: str
+        cls,
+        text: str,
+        variables: Sequence[str],
+        parameters: Mapping[str, float],
+        key: str,
+        shared: Graph | None = None,
     ) -> "Formula":
-        graph = Graph()
-        names = {name: graph.variable(axis) for axis, name in enumerate(variables)}
+        """An equation's coefficients have one `shared` graph, and may depend on time."""
+        graph = shared or Graph()
+        axes = [*variables, "t"] if shared else variables
+        names = {name: graph.variable(axis) for axis, name in enumerate(axes)}
         names |= {name: graph.parameter(name, value) for name, value in parameters.items()}
         try:
             return cls(graph, parse(text, graph, names), len(variables), key)
@@ -42,6 +52,30 @@ class Formula:
     def __call__(self, points: Floats) -> Floats:
         """Values at points of shape (..., d); NaN where the formula is not defined."""
         return self._values([self.root], points)[..., 0]
+
+    def at(self, time: float) -> "Formula":
+        return Formula(self.graph, self.root, self.dim, self.key, time=time)
+
+    @property
+    def constant(self) -> float | None:
+        return self.graph.constants.get(self.root)
+
+    @cached_property
+    def timed(self) -> bool:
+        return self.dim in self.graph.axes_of(self.root)
+
+    @cached_property
+    def uniform(self) -> bool:
+        """Whether it is the same everywhere."""
+        return self.graph.axes_of(self.root) <= {self.dim}
+
+    @property
+    def in_spacetime(self) -> "Formula":
+        """With time as a last coordinate."""
+        return Formula(self.graph, self.root, self.dim + 1, self.key)
+
+    def partial(self, axis: int) -> "Formula":
+        return self._with_root(self.partials[axis])
 
     def gradient(self, points: Floats) -> Floats:
         return self._values(self.partials, points)
@@ -70,9 +104,19 @@ class Formula:
         slopes = self._bounds(self.partials, hulls.min(1), hulls.max(1), {})
         return np.stack([intervals.absolute(slope)[1] for slope in slopes], axis=-1)
 
-    def transformed(self, text: str) -> "Formula":
-        """A formula of this one, which is named a in `text`."""
-        return self._with_root(parse(text, self.graph, {"a": self.root}))
+    def transformed(self, text: str, **others: "Formula | float") -> "Formula":
+        """A formula of this one, which is named a in `text`, and of others in its graph."""
+        names = {
+            name: each.root
+            if isinstance(each, Formula)
+            else self.graph.parameter(f"{name} = {each!r}", each)
+            for name, each in others.items()
+        }
+        return self._with_root(parse(text, self.graph, names | {"a": self.root}))
+
+    def where(self, point: Floats) -> str:
+        """A place, and the time if that matters, as messages show them."""
+        return place(point) + f" and t = {self.time:.6g}" * self.timed
 
     def require_finite(self, values: Floats, points: Floats, what: str = "it") -> Floats:
         """Pass on `values`, which belong to `points`, or name the first point with a bad one."""
@@ -80,7 +124,7 @@ class Formula:
         if bad.any():
             point = points[tuple(np.argwhere(bad)[0][: points.ndim - 1])]
             raise InputError(
-                f"{self.key}: {what} is not finite at {place(point)}, inside the domain. "
+                f"{self.key}: {what} is not finite at {self.where(point)}, inside the domain. "
                 "Change the formula or the domain."
             )
         return values
@@ -89,14 +133,20 @@ class Formula:
     def partials(self) -> list[int]:
         """The node of each partial derivative."""
         # Forward mode: in reverse, the NaN of a branch that `where` does not take would spread.
-        graph = self.graph
-        slopes: dict[int, dict[Any, int]] = {}
-        for node in graph.needed_for([self.root]):
+        graph, slopes = self.graph, self.graph.slopes
+        for node in [] if self.root in slopes else graph.needed_for([self.root]):
             operation, arguments, label = graph.nodes[node]
-            slopes[node] = {label: graph.one} if operation == "variable" else {}
+            if node in slopes:
+                continue
+            slopes[node] = {label: graph.one} if isinstance(label, int) else {}
             if node in graph.constants:
                 continue
             for axis in sorted({axis for argument in arguments for axis in slopes[argument]}):
+                if operation in graph.lookups:
+                    spline, orders = graph.lookups[operation]
+                    higher = tuple(n + (i == axis) for i, n in enumerate(orders))
+                    slopes[node][axis] = graph.lookup(spline, higher)
+                    continue
                 inner = [slopes[argument].get(axis, graph.zero) for argument in arguments]
                 names = dict(zip(("da", "db", "dc"), inner, strict=False))
                 slopes[node][axis] = self._rule(OPERATIONS[operation].derivative, node, names)
@@ -111,6 +161,17 @@ class Formula:
     def seams(self) -> list["Formula"]:
         """Formulas that change sign where this one has a step or a kink."""
         return self._parts({name: str(OPERATIONS[name].switch) for name in STEPS} | KINKS)
+
+    @cached_property
+    def steps(self) -> list["Formula"]:
+        """The same for the steps alone."""
+        return self._parts({name: str(OPERATIONS[name].switch) for name in STEPS})
+
+    @property
+    def tabulated(self) -> bool:
+        graph = self.graph
+        nodes = graph.needed_for([self.root]) if graph.lookups else []
+        return any(graph.nodes[node].operation in graph.lookups for node in nodes)
 
     @cached_property
     def _step_arguments(self) -> list["Formula"]:
@@ -150,17 +211,18 @@ class Formula:
         return [values[root] for root in roots]
 
     def _with_root(self, root: int) -> "Formula":
-        return Formula(self.graph, root, self.dim, self.key)
+        return Formula(self.graph, root, self.dim, self.key, time=self.time)
 
     def _parts(self, rules: Mapping[str, str]) -> list["Formula"]:
         """The rule for each operation that has one, as a formula; constant ones are left out."""
-        graph, roots = self.graph, set()
-        for node in graph.needed_for([self.root]):
+        graph, roots, key = self.graph, set(), (self.root, (*rules, *rules.values()))
+        for node in [] if key in graph.parts else graph.needed_for([self.root]):
             operation = graph.nodes[node].operation
             logical = operation in KINKS and node in graph.conditions
             if operation in rules and node not in graph.constants and not logical:
                 roots.add(self._rule(rules[operation], node, {}))
-        return [self._with_root(root) for root in sorted(roots - graph.constants.keys())]
+        found = graph.parts.setdefault(key, sorted(roots - graph.constants.keys()))
+        return [self._with_root(root) for root in found]
 
     def _rule(self, text: str, node: int, names: dict[str, int]) -> int:
         arguments = dict(zip("abc", self.graph.nodes[node].arguments, strict=False))
@@ -168,11 +230,11 @@ class Formula:
 
     def _values(self, roots: list[int], points: Floats) -> Floats:
         flat = points.reshape(-1, self.dim)
-        out = np.empty((len(flat), len(roots)))
+        out, table = np.empty((len(flat), len(roots))), self.graph.operations
         with np.errstate(all="ignore"):
             for start in range(0, len(flat), CHUNK):
-                axes = list(flat[start : start + CHUNK].T.copy())
-                found = self.fold(roots, axes, np.asarray, lambda f, a: OPERATIONS[f].value(*a))
+                axes = [*flat[start : start + CHUNK].T.copy(), np.asarray(self.time)]
+                found = self.fold(roots, axes, np.asarray, lambda f, a: table[f].value(*a))
                 for column, values in enumerate(found):
                     out[start : start + CHUNK, column] = values
         return out.reshape(*points.shape[:-1], len(roots))
@@ -184,12 +246,59 @@ class Formula:
             return np.asarray(value), np.asarray(value)
 
         def apply(name: str, arguments: list[Interval]) -> Interval:
-            low, high = OPERATIONS[name].bounds(*arguments)
+            low, high = self.graph.operations[name].bounds(*arguments)
             return np.fmax(low, -np.inf), np.fmin(high, np.inf)  # NaN means that nothing is known
 
         with np.errstate(all="ignore"):
-            found = self.fold(
-                roots, list(zip(lower.T, upper.T, strict=True)), constant, apply, known
-            )
+            axes = [*zip(lower.T, upper.T, strict=True), constant(self.time)]
+            found = self.fold(roots, axes, constant, apply, known)
         each = np.zeros(len(lower))
         return [(low + each, high + each) for low, high in found]
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """Formulas of one graph that make a vector or a matrix, and are evaluated together."""
+
+    formulas: tuple[Formula, ...]  # row by row
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, formulas: Sequence[Formula]) -> "Stack":
+        return cls(tuple(formulas), (len(formulas),))
+
+    def __call__(self, points: Floats) -> Floats:
+        values = self.formulas[0]._values([each.root for each in self], points)
+        return values.reshape(*points.shape[:-1], *self.shape)
+
+    def __iter__(self) -> Iterator[Formula]:
+        return iter(self.formulas)
+
+    def __getitem__(self, index: int | tuple[int, int]) -> Formula:
+        return self.formulas[int(np.ravel_multi_index(np.atleast_1d(index), self.shape))]
+
+    def at(self, time: float) -> "Stack":
+        return Stack(tuple(each.at(time) for each in self), self.shape)
+
+    def finite(self, points: Floats) -> Floats:
+        """The values, or a refusal that names the place."""
+        values = self(points)
+        if not np.isfinite(values).all():
+            for formula in self:
+                formula.require_finite(formula(points), points)
+        return values
+
+    @cached_property
+    def jacobian(self) -> "Stack":
+        dim = self.formulas[0].dim
+        partials = tuple(each.partial(axis) for each in self for axis in range(dim))
+        return Stack(partials, (*self.shape, dim))
+
+    @cached_property
+    def constant(self) -> Floats | None:
+        values = [each.constant for each in self]
+        return None if None in values else np.reshape(np.array(values), self.shape)
+
+    @property
+    def zero(self) -> bool:
+        return self.constant is not None and not self.constant.any()

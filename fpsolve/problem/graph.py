@@ -1,17 +1,20 @@
 """Expressions as a graph in which equal subexpressions are one node."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fpsolve.problem.operations import OPERATIONS
+from fpsolve.problem.operations import OPERATIONS, Operation
+
+if TYPE_CHECKING:
+    from fpsolve.problem.spline import Spline
 
 LARGEST_INTEGER_POWER = 1024
 
 
 class Node(NamedTuple):
-    operation: str  # a key of OPERATIONS, "variable", "parameter" or "number"
+    operation: str  # a key of `Graph.operations`, "variable", "parameter" or "number"
     arguments: tuple[int, ...] = ()
     label: int | str | float | None = None  # a leaf's axis, name or value
 
@@ -27,6 +30,10 @@ class Graph:
         self.nodes: list[Node] = []
         self.constants: dict[int, float] = {}  # the value of each node that has no variable in it
         self.conditions: set[int] = set()  # the nodes that are always 0 or 1
+        self.operations = dict(OPERATIONS)
+        self.lookups: dict[str, tuple[Spline, tuple[int, ...]]] = {}  # the operations on tables
+        self.slopes: dict[int, dict[int, int]] = {}  # each node's derivatives, by axis, once found
+        self.parts: dict[tuple[int, tuple[str, ...]], list[int]] = {}  # seams and the like
         self._numbers: dict[Node, int] = {}
         self.zero, self.one = self.number(0.0), self.number(1.0)
 
@@ -38,6 +45,23 @@ class Graph:
 
     def parameter(self, name: str, value: float) -> int:
         return self._add(Node("parameter", label=name), value)
+
+    def lookup(self, spline: "Spline", orders: tuple[int, ...]) -> int:
+        """A table's interpolant, differentiated so many times along each axis."""
+        name = f"table {id(spline)} {orders}"
+        self.lookups[name] = spline, orders
+        self.operations[name] = Operation(
+            lambda *axes: spline(np.stack(axes, axis=-1), orders),
+            lambda *axes: spline.bounds(axes, orders),
+            source="",
+            derivative="",
+        )
+        return self._add(Node(name, tuple(map(self.variable, range(len(orders))))))
+
+    def axes_of(self, root: int) -> set[int]:
+        """Those on which a node depends."""
+        leaves = (self.nodes[node] for node in self.needed_for([root]))
+        return {leaf.label for leaf in leaves if leaf.operation == "variable"}  # type: ignore[misc]
 
     def apply(self, operation: str, *arguments: int) -> int:
         if operation == "where":

@@ -1,7 +1,9 @@
 """The law at time zero. Each is normalised on the domain."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from fpsolve.errors import InputError, place
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.values import Number, Parameters, is_list, matrix, vector
 
+MOST_IMAGES = 400
 NO_MASS = "initial: it has no mass in the domain. Move it, or widen the domain."
 
 
@@ -40,15 +43,21 @@ class Gaussian:
     std: Number | Sequence[Number] | None = None
     covariance: Sequence[Sequence[Number]] | None = None
 
-    def formula(self, dim: int, parameters: Parameters) -> Normal:
+    def formula(self, periods: Floats, lower: Floats, parameters: Parameters) -> Normal:
+        """Along an axis with a period, which begins at `lower`, the law is wrapped round."""
+        dim = len(periods)
         mean = vector(self.mean, dim, "initial.mean", parameters)
         factor = self._cholesky_factor(dim, parameters)
-        whitening = np.linalg.inv(factor)
-        rows = (" + ".join(f"w{i}{j}*(x{j} - m{j})" for j in range(i + 1)) for i in range(dim))
-        text = "exp(-(" + " + ".join(f"({row})^2" for row in rows) + ")/2)"
-        numbers = {f"w{i}{j}": float(w) for (i, j), w in np.ndenumerate(whitening)}
-        numbers |= {f"m{j}": m for j, m in enumerate(mean.tolist())}
-        density = Formula.parse(text, [f"x{j}" for j in range(dim)], numbers, "initial")
+        numbers = {f"w{i}{j}": float(w) for (i, j), w in np.ndenumerate(np.linalg.inv(factor))}
+        terms = []
+        for n, image in enumerate(_images(mean, factor, periods, lower)):
+            numbers |= {f"m{n}_{j}": m for j, m in enumerate(image)}
+            rows = (
+                " + ".join(f"w{i}{j}*(x{j} - m{n}_{j})" for j in range(i + 1)) for i in range(dim)
+            )
+            terms.append("exp(-(" + " + ".join(f"({row})^2" for row in rows) + ")/2)")
+        names = [f"x{j}" for j in range(dim)]
+        density = Formula.parse(" + ".join(terms), names, numbers, "initial")
         return Normal(density.graph, density.root, dim, density.key, mean, factor)
 
     def _cholesky_factor(self, dim: int, parameters: Parameters) -> Floats:
@@ -69,6 +78,23 @@ class Gaussian:
             return np.linalg.cholesky(covariance)
         except np.linalg.LinAlgError:
             raise refusal from None
+
+
+def _images(
+    mean: Floats, factor: Floats, periods: Floats, lower: Floats
+) -> Iterator[tuple[float, ...]]:
+    """The copies of the mean, whole periods apart, whose tails reach the domain."""
+    reach, along = 7.5 * np.linalg.norm(factor, axis=1), [[m] for m in mean.tolist()]
+    for axis in np.flatnonzero(periods):
+        gap = (lower[axis] - mean[axis] + np.array([-1, 1]) * reach[axis]) / periods[axis]
+        first, last = math.ceil(gap[0]), math.floor(gap[1] + 1)
+        if (last - first + 1) * math.prod(map(len, along)) > MOST_IMAGES:
+            raise InputError(
+                "initial: the Gaussian wraps round the periodic axes too many times. "
+                'For an even start, give density = "1".'
+            )
+        along[axis] = [float(mean[axis] + n * periods[axis]) for n in range(first, last + 1)]
+    return product(*along)
 
 
 type Initial = Point | Gaussian | str

@@ -117,7 +117,7 @@ class _Parser:
         if name in FUNCTIONS:
             raise InputError(f'"{name}" is a function: write {name}(...).')
         if name == "t":
-            raise InputError('"t" is time, on which a formula cannot depend.')
+            raise InputError('"t" is time, on which this formula cannot depend.')
         known = shorten(", ".join([*self.names, "pi"]), 200)
         raise InputError(
             f'unknown name "{shorten(name)}". Define it under parameters, or use one of: {known}.'

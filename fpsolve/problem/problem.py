@@ -1,50 +1,51 @@
-"""The problem as the user states it, and the equation that it means."""
+"""The problem as the user states it."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, shorten
+from fpsolve.problem import conventions
 from fpsolve.problem.domain import Box, Domain, Mesh
+from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
+from fpsolve.problem.graph import Graph
 from fpsolve.problem.initial import Gaussian, Initial, Point
 from fpsolve.problem.parser import KEYWORDS, NAME
-from fpsolve.problem.values import Number, is_list, number, positive, vector
+from fpsolve.problem.table import Table
+from fpsolve.problem.values import Number, as_text, is_list, number, positive, vector
+from fpsolve.problem.walls import parse_walls
+
+if TYPE_CHECKING:
+    from fpsolve.problem.spline import Spline
 
 type Start = Floats | Formula  # a point, or a density up to a factor
-
-
-@dataclass(frozen=True, eq=False)
-class Equation:
-    """dX = b dt + sqrt(2 D) dW with b = -grad(energy), in a known number of dimensions."""
-
-    variables: tuple[str, ...]
-    parameters: dict[str, float]
-    energy: Formula
-    diffusion: float
-
-    def drift(self, points: Floats) -> Floats:
-        return -self.energy.require_finite(self.energy.gradient(points), points, "its gradient")
-
-    def formula(self, text: Number, key: str) -> Formula:
-        """Another formula in the same names."""
-        return _formula(text, self.variables, self.parameters, key)
+type Matrix = Number | Sequence[Number] | Sequence[Sequence[Number]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Problem:
-    """dq/dt = div(q grad energy) + diffusion lap q, with no flux through the domain's walls.
+    """dX = b dt + sqrt(2 D) dW, with b = -grad(energy) + drift, and death at the rate `killing`.
 
+    Give D as `diffusion`, or sigma as `noise`. With `kT`, b = -D grad(energy) / kT + div D + drift.
+    `boundary` maps names to keys, as in {"x_max": {"kind": "absorbing"}}; other walls reflect.
     `initial` is a `Point`, a `Gaussian` or a formula; the default is a point mass at the origin.
     `variables` default to x, y and z. `parameters` are named numbers for any formula.
     """
 
-    diffusion: Number
-    domain: Domain
-    energy: Number = "0"
+    energy: Number | Table = "0"
+    drift: Number | Sequence[Number] | None = None
+    diffusion: Matrix | Table | None = None
+    noise: Matrix | None = None
+    kT: Number | None = None
+    calculus: str = "ito"
+    killing: Number = 0
+    domain: Domain = Box()  # noqa: RUF009 (it is frozen)
+    boundary: Mapping[str, Mapping[str, Any]] | None = None
     initial: Initial | None = None
     variables: Sequence[str] | None = None
     parameters: Mapping[str, Number] | None = None
@@ -54,10 +55,19 @@ class Problem:
             raise InputError("domain: expected Box(bounds) or Mesh(path).")
         if not isinstance(self.initial, Point | Gaussian | str | None):
             raise InputError("initial: expected Point(...), Gaussian(...) or a formula as text.")
-        if callable(self.energy):
-            raise InputError('equation.energy: expected a formula as text, such as "x^2/2".')
-        if isinstance(self.domain, Box):  # a mesh's dimension is not known until it is read
-            self.equation(len(self.domain.ends(self.numbers())))
+        if self.diffusion is None and self.noise is None:
+            raise InputError("equation.diffusion: it is missing. Give it, or sigma as noise.")
+        if self.diffusion is not None and self.noise is not None:
+            raise InputError("equation.noise: it takes the place of diffusion. Give one of them.")
+        if isinstance(self.domain, Box) and not self.tables:  # files are read only when needed
+            if self.domain.bounds is None:
+                raise InputError("domain: it is missing. Give one of box and mesh.")
+            self.equation(self.names(len(self.domain.ends(self.numbers()))))
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        given = {"equation.energy": self.energy, "equation.diffusion": self.diffusion}
+        return {key: value for key, value in given.items() if isinstance(value, Table)}
 
     def numbers(self) -> dict[str, float]:
         """The parameters' values; each may be a formula of those before it."""
@@ -67,9 +77,10 @@ class Problem:
             values[name] = number(value, f"parameters.{name}", values)
         return values
 
-    def equation(self, dim: int) -> Equation:
-        key, parameters = "equation.variables", self.numbers()
-        given = ["x", "y", "z"][:dim] if self.variables is None else self.variables
+    def names(self, dim: int, default: Sequence[str] | None = None) -> tuple[str, ...]:
+        """The variables."""
+        key, given = "equation.variables", self.variables
+        given = default or ["x", "y", "z"][:dim] if given is None else given
         if not is_list(given) or len(given) != dim:
             raise InputError(f"{key}: expected a list of {dim} name(s), one an axis of the domain.")
         variables = tuple(given)
@@ -77,29 +88,59 @@ class Problem:
             _require_name(name, key)
             if name == "t":
                 raise InputError(f'{key}: "t" is time. Choose another name.')
-            if variables.count(name) > 1 or name in parameters:
+            if variables.count(name) > 1 or name in (self.parameters or {}):
                 raise InputError(f'{key}: "{name}" names a second variable or a parameter too.')
-        energy = _formula(self.energy, variables, parameters, "equation.energy")
-        diffusion = positive(self.diffusion, "equation.diffusion", parameters)
-        return Equation(variables, parameters, energy, diffusion)
+        return variables
 
-    def start(self, equation: Equation) -> Start:
-        dim = len(equation.variables)
+    def equation(
+        self, variables: tuple[str, ...], splines: Mapping[str, "Spline"] | None = None
+    ) -> Equation:
+        """`splines` are those of the `tables`."""
+        parameters, graph, dim = self.numbers(), Graph(), len(variables)
+
+        def parse(value: Any, key: str) -> Formula:
+            if not isinstance(value, Table):
+                return Formula.parse(as_text(value, key), variables, parameters, key, graph)
+            if splines is None or value is not self.tables.get(key):
+                raise InputError(f"{key}: only the energy, or a scalar diffusion, can be a table.")
+            return Formula(graph, graph.lookup(splines[key], (0,) * dim), dim, key)
+
+        energy, is_noise = parse(self.energy, "equation.energy"), self.noise is not None
+        kT = None if self.kT is None else positive(self.kT, "equation.kT", parameters)
+        forces = conventions.parse_forces(self.drift, dim, parse)
+        given = (
+            (self.noise, "equation.noise") if is_noise else (self.diffusion, "equation.diffusion")
+        )
+        typed = conventions.parse_matrix(*given, dim, not is_noise, parse)
+        diffusion = conventions.diffusion_of(typed, is_noise)
+        induced = conventions.stratonovich_drift(self.calculus, typed, is_noise, kT is not None)
+        equation = Equation(
+            variables,
+            parameters,
+            energy,
+            kT,
+            forces,
+            typed,
+            diffusion,
+            *conventions.drifts(energy, kT, forces, diffusion, induced),
+            killing=parse(self.killing, "equation.killing"),
+            walls=parse_walls(self.boundary, parse, dim, parameters),
+        )
+        if equation.isotropic is not None and not is_noise:
+            positive(equation.isotropic, "equation.diffusion")
+        return equation
+
+    def start(self, equation: Equation, periods: Floats, lower: Floats) -> Start:
         match self.initial:
             case None:
-                return np.zeros(dim)
+                return np.zeros(equation.dim)
             case Point():
-                return vector(self.initial.point, dim, "initial.point", equation.parameters)
+                return vector(
+                    self.initial.point, equation.dim, "initial.point", equation.parameters
+                )
             case Gaussian():
-                return self.initial.formula(dim, equation.parameters)
+                return self.initial.formula(periods, lower, equation.parameters)
         return equation.formula(self.initial, "initial.density")
-
-
-def _formula(
-    text: Number, variables: Sequence[str], numbers: dict[str, float], key: str
-) -> Formula:
-    text = text if isinstance(text, str) else repr(number(text, key))
-    return Formula.parse(text, variables, numbers, key)
 
 
 def _require_name(name: object, key: str) -> None:

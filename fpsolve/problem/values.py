@@ -27,6 +27,13 @@ def number(value: Any, key: str, parameters: Parameters | None = None) -> float:
     return float(value)
 
 
+def as_text(value: Any, key: str) -> str:
+    """A formula, or a number written as one."""
+    if callable(value):
+        raise InputError(f'{key}: expected a formula as text, such as "x^2/2".')
+    return value if isinstance(value, str) else repr(number(value, key))
+
+
 def positive(value: Any, key: str, parameters: Parameters | None = None) -> float:
     result = number(value, key, parameters)
     if result <= 0:

@@ -3,7 +3,7 @@
 import logging
 import math
 from bisect import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -14,14 +14,16 @@ from fpsolve.errors import InputError, SolverError
 from fpsolve.memory import require_memory
 from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.guide import Guide
-from fpsolve.meshing.refinement import fit
+from fpsolve.meshing.periodic import FEWEST_CELLS, glue
+from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.parallel import Comm
-from fpsolve.problem.problem import Equation
+from fpsolve.problem.equation import Equation
 from fpsolve.solvers import first_mesh
 from fpsolve.solvers.assessment import Estimate
 from fpsolve.solvers.marking import refine_to_goal
 from fpsolve.solvers.numerics import HIGHEST_DEGREE, Numerics
+from fpsolve.solvers.preparation import Preparation
 from fpsolve.spaces import size
 from fpsolve.spaces.partition import Partition
 from fpsolve.spaces.space import Space
@@ -72,18 +74,24 @@ class _Plan:
 
 
 class Refiner:
-    """`domain` is the user's mesh, or the part of a box to mesh."""
+    """`domain` is the user's mesh, or the part of a box to mesh.
+
+    The mesh must show what the coefficients do at each of the `times`.
+    """
 
     def __init__(
         self,
         equation: Equation,
+        region: Region,
         domain: Triangulation | Cut,
         guide: Guide | None,
         numerics: Numerics,
         comm: Comm,
+        times: Sequence[float] = (0.0,),
     ) -> None:
         self.equation, self.guide, self.numerics, self.comm = equation, guide, numerics, comm
-        self.dim = len(equation.variables)
+        self.dim, self._periodic = equation.dim, region.periodic
+        self._preparation = Preparation(equation, region, times)
         self._first = self._begin(domain)
 
     def solve(self, task: Task) -> Outcome:
@@ -148,6 +156,7 @@ class Refiner:
                 assert guide is not None
                 degree = numerics.degree or first_mesh.preferred_degree(dim, tolerance)
                 counts = first_mesh.grid_counts(domain, guide, degree, tolerance)
+            counts = [max(n, FEWEST_CELLS * (i in self._periodic)) for i, n in enumerate(counts)]
             cells = math.prod(counts) * math.factorial(dim)
         degree = numerics.degree or first_mesh.affordable_degree(dim, tolerance, cells)
         while numerics.degree is None and degree > 2 and cells > self._most_cells(degree):
@@ -156,30 +165,32 @@ class Refiner:
         require_memory(
             self._bytes(cells, degree), numerics.memory, f"{what}, at degree {degree},", cure
         )
-        if isinstance(domain, Triangulation):
-            plan = _Plan(domain, degree, None)
-        else:
-            plan = _Plan(domain.mesh(counts or []), degree, domain)
-        if guide is None or not numerics.adapt:
-            return plan
+        cut = None if isinstance(domain, Triangulation) else domain
+        mesh = domain if isinstance(domain, Triangulation) else domain.mesh(counts or [])
+        mesh = mesh if cut is None else glue(mesh, self._periodic)
         cheap = 4 * first_mesh.CHEAP_UNKNOWNS[dim] / size.unknowns(dim, 1, degree)
         most = min(cheap, self._most_cells(degree) / 2)
-        if cells >= most:
-            return plan
-        return replace(
-            plan, mesh=first_mesh.refine_around(plan.mesh, guide, degree, tolerance, most)
-        )
+        if guide is not None and numerics.adapt and cells < most:
+            mesh = first_mesh.refine_around(mesh, guide, degree, tolerance, most)
+        metric = np.diag(np.ptp(mesh.bounds, axis=0) ** -2.0) if guide is None else guide.metric
+        if numerics.estimate:
+            room = min(self._most_cells(degree), 4 * (cells + cheap)) if numerics.adapt else 0
+            mesh = self._preparation.expose(mesh, metric, degree, tolerance, room)
+        if numerics.adapt:
+            mesh = self._preparation.grade(mesh, metric, degree, tolerance, most / 3)
+        return _Plan(mesh, degree, cut)
 
     def _space(self, plan: _Plan) -> tuple[Space, Ints]:
         """The space, and for each of its cells the plan's cell that holds it."""
         # Fitting comes last in each round, so that its slivers do not pile up.
-        mesh, ancestors = fit(plan.mesh, self.equation.energy.seams if self.numerics.adapt else [])
+        mesh, ancestors = self._preparation.fit(plan.mesh, inside=self.numerics.adapt)
         degree, memory = self._highest(plan.degree), self.numerics.memory
         method = size.choose_method(self.dim, len(mesh.cells), degree, memory, self.comm.size)
         method = replace(method, overrides=self.numerics.petsc)
         if mesh is not plan.mesh:
             method = method.factors_first()
-        return Space(self.equation, Partition(mesh, self.comm), plan.degree, method), ancestors
+        partition = Partition(mesh, self.comm, self._preparation.outlets(mesh, plan.cut))
+        return Space(self.equation, partition, plan.degree, method), ancestors
 
     def _improve(self, plan: _Plan, finding: Finding) -> _Plan | str:
         """The next plan, or why there is none."""
@@ -190,7 +201,10 @@ class Refiner:
         highest = preferred if numerics.adapt else HIGHEST_DEGREE[self.dim]
         may_raise = numerics.degree is None and plan.degree < highest
         fits = cells <= self._most_cells(plan.degree + 1)
-        near = finding.error * finding.decay < 0.8 * numerics.tolerance
+        singular = (
+            finding.shares[self._preparation.singular(plan.mesh)].sum() > finding.shares.sum() / 5
+        )
+        near = finding.error * (0.8 if singular else finding.decay) < 0.8 * numerics.tolerance
         if numerics.degree is None and near and fits and plan.degree <= preferred:
             return replace(plan, degree=plan.degree + 1)
         if not numerics.adapt:
@@ -200,8 +214,12 @@ class Refiner:
         )
         most = min(MOST_GROWTH * cells + 50, self._most_cells(plan.degree))
         mesh = refine_to_goal(plan.mesh, finding.shares, finding.metric, plan.degree, goal, most)
+        if singular:  # there, the error only halves with the cells' size
+            mesh = self._preparation.sharpen(
+                mesh, finding.metric, math.ceil(-math.log2(goal)) - 1, most
+            )
         growth = len(mesh.cells) / cells
-        if may_raise and fits and growth > (1 + 1 / plan.degree) ** self.dim:
+        if may_raise and fits and not singular and growth > (1 + 1 / plan.degree) ** self.dim:
             return replace(plan, degree=plan.degree + 1)
         if growth < 1.05 and most < 1.2 * cells:
             return "the memory budget"

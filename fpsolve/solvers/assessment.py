@@ -2,18 +2,34 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 import numpy as np
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Bools, Floats
+from fpsolve.meshing.gibbs import Gibbs
 from fpsolve.parallel import total
 from fpsolve.problem.formula import Formula
-from fpsolve.solvers.indicators import measure
-from fpsolve.solvers.transient import Frame
+from fpsolve.solvers.frames import Frame
+from fpsolve.solvers.indicators import measure, survivors
 from fpsolve.spaces.loads import formula_loads
 from fpsolve.spaces.space import Space
 
 SMALLEST_CHANCE = 1e-6  # a smaller one has the absolute error that this would have
+
+
+class Cause(StrEnum):
+    """The parts of an error that do not belong to one observable or wall."""
+
+    MESH = "the mesh"
+    START = "the start's integrals"
+    TIME = "the time steps"
+    CUT = "the cut across an infinite axis"
+    TAIL = "an observable's tail beyond the cut"
+    HIDDEN = "a well or barrier narrower than its cell"
+    LOG_Z = "the integral for log Z"
+    WEIGHTS = "the weights of wells behind high barriers"
+    LEAKS = "leaks too slow to compute"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +42,14 @@ class Estimate:
     error: float | None = None
     cause: str = ""  # the largest part of the error
     cell_errors: Floats = field(default_factory=lambda: np.empty(0))  # L1, on this rank's cells
+    fluxes: Floats = field(default_factory=lambda: np.zeros(2))  # into each sink
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SteadyEstimate(Estimate):
+    method: str
+    gibbs: Gibbs | None
+    rate: float  # of the slowest relaxation, roughly
 
 
 class Observable:
@@ -67,7 +91,7 @@ class Assessor:
     """Judges functions that are given at the quadrature points of `space`."""
 
     def __init__(self, space: Space, observables: Mapping[str, Formula], tolerance: float) -> None:
-        self.space = space
+        self.space, self._tolerance = space, tolerance
         self._observables = {
             name: Observable(space, formula, tolerance) for name, formula in observables.items()
         }
@@ -80,13 +104,16 @@ class Assessor:
     def observe(self, values: Floats) -> dict[str, float]:
         return {name: observable(values) for name, observable in self._observables.items()}
 
-    def near_ends(self, values: Floats, other: Floats, nearness: Floats) -> Floats:
-        """The observables' largest parts near each open end, and how much of that is noise."""
+    def near_ends(self, values: Floats, other: Floats, nearness: Floats) -> tuple[float, Bools]:
+        """The observables' largest parts near the open ends, and at which ends they are too large."""
         found = [
             [each.near_ends(values, weighted, nearness) for weighted in (values, values - other)]
             for each in self._observables.values()
         ]
-        return np.max(found, axis=0) if found else np.zeros((2, nearness.shape[-1]))
+        near, noise = np.max(found, axis=0) if found else np.zeros((2, nearness.shape[-1]))
+        return float(near.sum()), near > np.maximum(
+            self._tolerance / 4 / max(len(near), 1), 3 * noise
+        )
 
     def assess(
         self,
@@ -95,29 +122,33 @@ class Assessor:
         values: Floats,
         other: Floats,
         factor: float,
-        parts: dict[str, float],
+        parts: Mapping[str, float],
+        others: Mapping[str, float] | None = None,
     ) -> tuple[Estimate, Floats]:
         """The error in space is `factor` times the distance from `other`; `parts` are added to it.
 
-        Also returns the cells' shares of what refinement could remove.
+        `others` are the errors in space of further results, of which the largest counts. Also
+        returns the cells' shares of what refinement could remove.
         """
-        errors = measure(self.space, values, other).times(factor)
-        worst, cause, shares = errors.total, "the mesh", errors.shares
+        mass, weight = survivors(self.space, values, self._tolerance)
+        errors = measure(self.space, values / mass, other / mass).times(factor)
+        negative = np.vecdot(np.maximum(-values, 0), self.space.weights) / mass
+        # The negative part is within the true error, which therefore is at least that.
+        least = float(total(space.comm, negative.sum()))
+        found = {str(Cause.MESH): weight * max(errors.total, least), **(others or {})}
+        shares = np.maximum(errors.shares, negative)
         for name, observable in self._observables.items():
             error, own = observable.error(values, factor * (values - other))
-            shares = np.maximum(shares, own)
-            if error > worst:
-                worst, cause = error, f"the observable {name}"
-        negative = np.vecdot(np.maximum(-values, 0), self.space.weights)
-        # The negative part is within the true error, which therefore is at least that.
-        parts = parts | {cause: max(worst, float(total(space.comm, negative.sum())))}
-        error = sum(parts.values())
+            found[f"the observable {name}"], shares = weight * error, np.maximum(shares, own)
+        worst = max(found, key=lambda name: np.nan_to_num(found[name], nan=np.inf))
+        parts = {**parts, worst: found[worst]}
+        error = float(sum(parts.values()))
         estimate = Estimate(
             space,
             frame,
             self.observe(values),
             error if np.isfinite(error) else np.inf,
             max(parts, key=lambda name: parts[name]),
-            errors.l1,
+            errors.l1 * mass,
         )
-        return estimate, np.maximum(shares, negative)
+        return estimate, weight * shares

@@ -10,54 +10,64 @@ from fpsolve.meshing.cut import Cut
 from fpsolve.parallel import total
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.problem import Start
+from fpsolve.problem.timetable import Timetable
 from fpsolve.solvers.adaptivity import Finding, Survey
-from fpsolve.solvers.assessment import Assessor, Estimate
+from fpsolve.solvers.assessment import Assessor, Cause, Estimate
+from fpsolve.solvers.comparison import Comparison, normalised
+from fpsolve.solvers.frames import ROUNDING, Frame, Watch, never_rising
 from fpsolve.solvers.lookout import Lookout
 from fpsolve.solvers.numerics import Numerics
-from fpsolve.solvers.transient import Frame, Watch, integrate_in_time
+from fpsolve.solvers.transient import integrate_in_time
 from fpsolve.spaces.loads import start_load
+from fpsolve.spaces.operator import CUT, Operator
 from fpsolve.spaces.space import Space
 
 SURVEYED_FRAMES = 12
-SAFETY = 1.4
+SMALLEST_FLUX = 1e-2  # of mass / time: a smaller one has the absolute error that this would have
 
 
 @dataclass(frozen=True, eq=False)
 class _Solved:
     frames: list[Frame]
+    fluxes: Floats  # (times, sinks)
     start_errors: Floats
     lookout: Lookout
 
 
 @dataclass(eq=False)
 class Evolution:
-    """Two solves, a degree apart, are compared. The higher is the answer, unless the user chose."""
+    """Two solves, a degree apart, are compared."""
 
-    start: Start
+    start: Start | None  # None if all of it is absorbed at once
+    taken: Floats  # by each sink, at once
     times: Floats
+    timetable: Timetable
     observables: Mapping[str, Formula]
     numerics: Numerics
-    earliest: float = 0.0  # from when on the density's way is watched
+    comparison: Comparison
+    earliest: float  # from when on the density's way is watched
     _time_share: float = 0.2  # of the tolerance
     _last: _Solved | None = None
 
     def bare(self, space: Space, cut: Cut | None) -> list[Estimate]:
         assessor = Assessor(space, self.observables, self.numerics.tolerance)
+        frames, fluxes, _ = self._frames(space, cut, None, 1.0)
         return [
-            Estimate(space, frame, assessor.observe(space.values(frame.vector)))
-            for frame in self._frames(space, cut, None, 1.0)[0]
+            Estimate(space, frame, assessor.observe(space.values(frame.vector)), fluxes=flux)
+            for frame, flux in zip(frames, np.maximum(fluxes, 0), strict=True)
         ]
 
     def survey(self, space: Space, cut: Cut | None) -> Survey:
-        # A solve that is only compared with has a larger error in space to hide its time steps in.
-        lower = self._solve(space, cut, slack=3.0 if self.numerics.degree is None else 1.0)
-        return Survey(self._finding(lower, self._gain(lower)), lambda: self._verify(lower, cut))
+        lower = self._solve(space, cut, self._slacks()[0])
+        finding = self._finding(lower, self.comparison.gain(lower.lookout.decay))
+        return Survey(finding, lambda: self._verify(lower, cut))
 
-    def _gain(self, solved: _Solved) -> float:
-        """The answer's error over that of the lower degree."""
-        if self.numerics.degree is not None:
-            return 1.0
-        return float(np.clip(solved.lookout.decay, 0.25, 1))
+    def _slacks(self) -> tuple[float, float]:
+        """The factors on the tolerance in time, for the lower degree and the higher."""
+        if self.timetable.stepwise:  # a second opinion has a larger error in space to hide one in
+            return 1.0 if self.comparison.chose else 3.0, 1.0
+        # Runge-Kutta steps know only their local errors. So the comparison must show the rest.
+        return (1.0, 1 / 5) if self.comparison.chose else (5.0, 1.0)
 
     def _finding(self, solved: _Solved, gain: float) -> Finding:
         finding = solved.lookout.finding(gain)
@@ -66,82 +76,122 @@ class Evolution:
 
     def _frames(
         self, space: Space, cut: Cut | None, watch: Watch | None, slack: float
-    ) -> tuple[list[Frame], Floats]:
-        tolerance = self.numerics.tolerance
+    ) -> tuple[list[Frame], Floats, Floats]:
+        """Also the fluxes, and the errors of the start's load."""
+        tolerance, equation = self.numerics.tolerance, space.equation
         load = start_load(space, self.start, tolerance / 10)
-        space = space.confined(
-            load.highest_energy, tolerance / (1 + self.times[-1] / space.diffusion_time), cut
+        chance = tolerance / (1 + self.times[-1] / space.diffusion_time())
+        operator = Operator(space, cut=cut, home=load.vector).confined(
+            load.highest_energy, chance * (ROUNDING if equation.drains else 1)
         )
         in_time = max(slack * tolerance * self._time_share, 1e-13)
-        return list(integrate_in_time(space, load.vector, self.times, in_time, watch)), load.errors
+        frames = [
+            replace(frame, taken=frame.taken + self.taken)
+            for frame in integrate_in_time(
+                operator, load.vector, self.times, self.timetable, in_time, watch
+            )
+        ]
+        fluxes = np.zeros((len(frames), len(self.taken)))
+        if equation.exits or equation.kills:
+            frames = never_rising(((space, frame) for frame in frames), operator.returning)
+            # At a switch, the flux is the one that led up to it.
+            for flux, frame, time in zip(fluxes, frames, self.times * (1 - 1e-13), strict=True):
+                flux[:] = space.dot(operator.at(time).sinks, frame.vector)
+        return frames, fluxes, load.errors
 
-    def _solve(self, space: Space, cut: Cut | None, slack: float = 1.0) -> _Solved:
-        if self._last is not None:
-            known = self._last.lookout.space
-            if known.partition is space.partition and known.degree == space.degree:
-                return self._last
-        self._last, end = None, self.times[-1]
-        lookout, watch = Lookout(space, cut, end, self.numerics.tolerance), None
+    def _solve(self, space: Space, cut: Cut | None, slack: float) -> _Solved:
+        if self._last and self._last.lookout.space.is_like(space) and self.timetable.stepwise:
+            return self._last
+        self._last, end, watch = None, self.times[-1], None
+        lookout = Lookout(space, cut, end, self.numerics.tolerance, self.timetable.samples(3))
         if end > 0:
-            first = self.earliest or self.times[0] / 8
-            between = np.union1d(np.geomspace(first, end, 10), np.linspace(first, end, 6))
-            watch = Watch(between[:-1], lookout.see_passing)
-        frames, start_errors = self._frames(space, cut, watch, slack)
+            between = [np.geomspace(self.earliest, end, 10), np.linspace(self.earliest, end, 6)]
+            if space.equation.timed:  # a driven density may sharpen at any time
+                between += [
+                    self.timetable.samples(30),
+                    spread(self.timetable.edges[1:].tolist(), 30),
+                ]
+            times = np.unique(np.concatenate(between))
+            watch = Watch(times[times >= self.earliest][:-1], lookout.see_passing)
+        frames, fluxes, start_errors = self._frames(space, cut, watch, slack)
         for frame in spread(frames, SURVEYED_FRAMES):
             lookout.see(frame.vector)
-        self._last = _Solved(frames, start_errors, lookout)
+        lookout.escaped = max(abs(frame.taken[CUT]) for frame in frames)
+        self._last = _Solved(frames, fluxes, start_errors, lookout)
         return self._last
 
     def _verify(self, lower: _Solved, cut: Cut | None) -> tuple[list[Estimate], Finding]:
         tolerance, space = self.numerics.tolerance, lower.lookout.space
-        higher = self._solve(space.with_degree(space.degree + 1), cut)
-        answer, other = (higher, lower) if self.numerics.degree is None else (lower, higher)
-        # The two errors are nearly orthogonal, and the higher degree's is `decay` of the other.
-        decay = min(max(lower.lookout.decay, higher.lookout.decay), 0.9)
-        factor = SAFETY * self._gain(higher) / np.sqrt(1 - decay**2)
+        higher = self._solve(space.with_degree(space.degree + 1), cut, self._slacks()[1])
+        answer, other = self.comparison.order(lower, higher)
+        factor = self.comparison.factor(lower.lookout, higher.lookout)
         assessor = Assessor(higher.lookout.space, self.observables, tolerance)
-        common = {
-            "the start's integrals": float(total(space.comm, answer.start_errors.sum())),
-            "the cut across an infinite axis": float(answer.lookout.cut_errors.sum()),
-            "a well or barrier narrower than its cell": answer.lookout.hidden_mass(),
-        }
+        common = answer.lookout.parts()
+        common[Cause.START] = float(total(space.comm, answer.start_errors.sum()))
         estimates, shares = [], answer.start_errors
-        nearness = higher.lookout.nearness
-        tight = np.zeros(nearness.shape[-1], bool)
-        for frame, second in zip(answer.frames, other.frames, strict=True):
+        tight = np.zeros(higher.lookout.nearness.shape[-1], bool)
+        for index, (frame, second) in enumerate(zip(answer.frames, other.frames, strict=True)):
             opinion = assessor.values(other.lookout.space, second)
             values = assessor.values(answer.lookout.space, frame)
-            near, noise = assessor.near_ends(values, opinion, nearness)
-            tight |= near > np.maximum(tolerance / 4 / max(len(near), 1), 3 * noise)
-            parts = common | {
-                "the time steps": frame.error if np.isfinite(second.error) else np.inf,
-                "an observable's tail beyond the cut": float(near.sum()),
-            }
-            estimate, own = assessor.assess(
-                answer.lookout.space, frame, values, opinion, factor, parts
+            near, close = assessor.near_ends(values, opinion, higher.lookout.nearness)
+            in_time = frame.error if np.isfinite(second.error) else np.inf
+            parts = common | {Cause.TIME: in_time, Cause.TAIL: near}
+            fluxes, others = self._ledger(
+                answer, other, index, assessor.space.integral(values), factor
             )
-            estimates.append(estimate)
-            shares = np.maximum(shares, own)
+            estimate, own = assessor.assess(
+                answer.lookout.space, frame, values, opinion, factor, parts, others
+            )
+            estimates.append(replace(estimate, fluxes=fluxes))
+            shares, tight = np.maximum(shares, own), tight | close
         worst = max(estimates, key=lambda estimate: estimate.error or 0.0)
         error, predicted = worst.error or 0.0, self._finding(answer, 1.0)
-        # Many restarts add up, and an observable in a tail needs more digits in time too.
-        if (
-            worst.cause.startswith(("the observable", "an observable", "the time"))
-            and tolerance < error < np.inf
-        ):
-            self._time_share, self._last = self._time_share / min(2 * error / tolerance, 1e3), None
-        if answer.lookout.carried and error > 3 * predicted.error:  # made early on, or in time
-            self.earliest, self._time_share, self._last = (
-                self.earliest / 3,
-                self._time_share / 3,
-                None,
-            )
-        shares = _normalised(space, shares) + _normalised(space, predicted.shares)
-        if error > 5 * predicted.error and not answer.lookout.carried:  # made at a barrier, then
-            shares = shares + 2 * _normalised(space, answer.lookout.relative)
+        shares = normalised(space, shares) + normalised(space, predicted.shares)
+        if error > tolerance:
+            shares = shares + self._look_further(answer, worst, predicted.error)
         wider = cut.widened_at(tight, 0.12) if cut is not None and tight.any() else predicted.wider
         return estimates, replace(predicted, error=error, shares=shares, wider=wider)
 
+    def _ledger(
+        self, answer: _Solved, other: _Solved, index: int, mass: float, factor: float
+    ) -> tuple[Floats, dict[str, float]]:
+        """The fluxes at one time, and the errors of those and of what the sinks took."""
+        equation, time, errors = answer.lookout.space.equation, self.times[index], {}
+        taken, fluxes = answer.frames[index].taken, answer.fluxes[index]
+        slips = np.abs(taken - other.frames[index].taken) / np.maximum(taken, 1)
+        # While a wall has all but nothing to take, its flux is hard to get, and of no weight.
+        peaks = (np.abs(answer.fluxes) * self.times[:, None]).max(0)
+        least = SMALLEST_FLUX * np.maximum(max(mass, ROUNDING / self.numerics.tolerance), peaks)
+        gaps = np.abs(fluxes - other.fluxes[index])
+        scales = np.maximum(np.abs(fluxes), least / (time or self.times[-1] or np.inf)) + 1e-300
+        for sink, wall in enumerate(equation.exits):
+            errors[f"what {wall.name} took"] = factor * slips[sink]
+            errors[f"the flux through {wall.name}"] = (
+                factor * gaps[sink] / scales[sink] * bool(time)
+            )
+        # At time 0 a start that touches a wall has no finite flux, and the two degrees differ.
+        unknown = (gaps > self.numerics.tolerance * scales) & (time == 0)
+        return np.where(unknown, np.nan, np.maximum(fluxes, 0)), errors
 
-def _normalised(space: Space, shares: Floats) -> Floats:
-    return shares / max(float(total(space.comm, shares.sum())), 1e-300)
+    def _look_further(self, answer: _Solved, worst: Estimate, predicted: float) -> Floats | float:
+        """Tighten what else than the mesh may be at fault, and return further shares."""
+        error, lookout = worst.error or 0.0, answer.lookout
+        # Many restarts add up, and an observable in a tail, or a flux, needs more digits in time.
+        if worst.cause not in (Cause.MESH, Cause.START, Cause.CUT, Cause.HIDDEN) and error < np.inf:
+            self._time_share /= min(
+                2 * error / self.numerics.tolerance, 1e3 if self.timetable.stepwise else 5
+            )
+            self._last = None
+        drives = lookout.carried or lookout.space.equation.timed or lookout.space.equation.exits
+        if drives and error > 3 * predicted:  # made early on, or in time
+            self.earliest, self._time_share = self.earliest / 3, self._time_share / 3
+            self._last = None
+        # Made at a barrier or a singular point, then.
+        return lookout.remote_shares() if error > 5 * predicted and not lookout.carried else 0.0
+
+
+def in_one_ledger(estimates: list[Estimate]) -> list[Estimate]:
+    """Frames that were solved for on different meshes, with no rise in mass between those."""
+    returning = Operator(estimates[0].space).returning
+    frames = never_rising(((each.space, each.frame) for each in estimates), returning)
+    return [replace(each, frame=frame) for each, frame in zip(estimates, frames, strict=True)]

@@ -7,6 +7,7 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.meshing.cells import quadrature
 from fpsolve.parallel import total
+from fpsolve.solvers.frames import ROUNDING
 from fpsolve.spaces.space import Space
 
 GALERKIN_FACTOR = 1.5  # a Galerkin solution's error over the best that its space could do
@@ -33,6 +34,14 @@ class Errors:
         return Errors(factor * self.total, factor * self.shares, factor * self.l1)
 
 
+def survivors(space: Space, values: Floats, tolerance: float) -> tuple[float, float]:
+    """The mass to which errors are relative, and their weight: below 1 if that mass is tiny."""
+    if not space.equation.drains:
+        return 1.0, 1.0
+    mass = min(space.integral(np.abs(values)), 1.0)
+    return max(mass, 1e-150), min(1.0, mass * tolerance / ROUNDING)
+
+
 def measure(space: Space, values: Floats, better: Floats) -> Errors:
     """Between two functions at the quadrature points."""
     gaps = np.abs(values - better)
@@ -41,21 +50,26 @@ def measure(space: Space, values: Floats, better: Floats) -> Errors:
     )
 
 
-def predict(space: Space, values: Floats) -> tuple[Errors, float]:
-    """Extrapolate the decay of each cell's orthonormal coefficients to the first missing degree.
+def roughness(space: Space, values: Floats) -> tuple[Floats, Floats]:
+    """Each cell's typical error, and the factor by which one more degree would cut it.
 
-    Also returns the factor by which each further degree cuts the error, where that is large.
+    The decay of its orthonormal coefficients is extrapolated to the first missing degree.
     """
-    sizes = [np.linalg.norm(values @ modes, axis=1) for modes in space.element.modes[-4:]]
+    heights = np.abs(values).max(1, keepdims=True, initial=1e-300)  # or squares would underflow
+    sizes = [np.linalg.norm(values / heights @ modes, axis=1) for modes in space.element.modes[-4:]]
     tiny = np.finfo(float).tiny
     if len(sizes) == 4:  # in pairs, since a symmetric function has only every other degree
         decay = np.minimum(np.sqrt(np.hypot(*sizes[2:]) / (np.hypot(*sizes[:2]) + tiny)), 1)
         last = np.maximum(sizes[-1], decay * sizes[-2])
     else:
         decay, last = sizes[-1] / (np.hypot(*sizes[-2:]) + tiny), sizes[-1]
-    typical = GALERKIN_FACTOR * decay * last
-    typical /= np.sqrt(space.element.weights.sum())
-    volumes = space.weights.sum(1)
+    typical = GALERKIN_FACTOR * decay * last * heights[:, 0]
+    return typical / np.sqrt(space.element.weights.sum()), decay
+
+
+def predict(space: Space, values: Floats) -> tuple[Errors, float]:
+    """The errors that `roughness` suggests, and the decay where they are large."""
+    (typical, decay), volumes = roughness(space, values), space.weights.sum(1)
     errors = Errors.of(space, 0.8 * typical * volumes, typical**2 * volumes, values)
     weighted, weight = total(space.comm, [errors.shares @ decay, errors.shares.sum()])
     return errors, float(weighted / weight) if weight > 0 else 0.0
@@ -66,6 +80,13 @@ def relative_shares(space: Space, values: Floats, shares: Floats) -> Floats:
     heights = np.abs(values).mean(1)
     peak = max(space.comm.allgather(heights.max(initial=0)))
     return shares / np.sqrt(heights / peak + 1e-30)
+
+
+def slope_shares(space: Space, errors: Errors) -> Floats:
+    """Shares in the square of the slope's error, which is what a singular point spreads afar."""
+    lower, upper = space.partition.bounds
+    volumes = space.weights.sum(1) / np.prod(upper - lower)
+    return errors.l1**2 / volumes ** (1 + 2 / space.partition.dim)
 
 
 def detail_metric(space: Space, values: Floats) -> Floats:

@@ -1,10 +1,10 @@
-"""Shift-and-invert Arnoldi for exp(-t M^-1 K), with the conserved mass held apart."""
+"""Shift-and-invert Arnoldi for exp(-t M^-1 K), with the balance of mass held apart."""
 
 import numpy as np
 from scipy.linalg import expm
 
 from fpsolve.arrays import Floats
-from fpsolve.spaces.space import Solve, Space
+from fpsolve.spaces.operator import Operator, Solve
 
 LARGEST_BASIS = 80
 
@@ -12,19 +12,23 @@ LARGEST_BASIS = 80
 class Krylov:
     """The Krylov space of A = (M + shift K)^-1 M, from (M + shift K)^-1 load.
 
-    The first basis vector has all the mass. The others have none, and are orthonormal under M.
-    Since A conserves mass, the first coefficient stays 1, and so the mass is exact at any size.
+    Call the integral of (M + shift K) q the content of q. The first basis vector has all the
+    content. The others have none, and are orthonormal under M. The residual then has no mass, and
+    so what the density loses is what the sinks take, at any size of the basis.
     """
 
-    def __init__(self, space: Space, solve: Solve, shift: float, load: Floats) -> None:
-        self._space, self._solve, self.shift = space, solve, shift
+    def __init__(self, operator: Operator, solve: Solve, shift: float, load: Floats) -> None:
+        self._space, self._solve, self.shift = operator.space, solve, shift
+        space, self._sinks, self._lost = operator.space, operator.sinks, ~operator.returning
+        self._conserves = not operator.equation.kills and not self._lost[:-2].any()
+        self._contents = space.volumes + shift * operator.loss
         self.basis = np.empty((LARGEST_BASIS + 1, len(load)))
         self._action = np.zeros((LARGEST_BASIS + 1, LARGEST_BASIS))  # A basis = basis action
-        self.basis[0] = solve(load, 0.0)  # its mass is that of every solution
-        self._first_load = self._last_load = space.mass(self.basis[0])
-        self._mass = float(space.dot(space.volumes, self.basis[0]))
         self._overlaps = np.zeros(LARGEST_BASIS + 1)  # of each basis vector with the first
-        self._overlaps[0] = space.dot(self._first_load, self.basis[0])
+        self._fluxes = np.zeros((len(self._sinks), LARGEST_BASIS + 1))
+        first = solve(load, 0.0)
+        self._first_load, self._content = space.mass(first), float(space.dot(self._contents, first))
+        self._add(0, first, self._first_load)
         self.size = 0
         self.exact = False  # whether A maps the space into itself
 
@@ -33,7 +37,7 @@ class Krylov:
         vector, column = self._solve(self._last_load, accuracy), self._action[:, self.size]
         before = np.sqrt(abs(space.dot(self._last_load, self.basis[n - 1])))
         for _ in range(2):  # the second pass removes the rounding of the first
-            part = space.dot(space.volumes, vector) / self._mass
+            part = space.dot(self._contents, vector) / self._content
             vector -= part * self.basis[0]
             parts = space.dot(self.basis[1:n], space.mass(vector))
             vector -= parts @ self.basis[1:n]
@@ -43,44 +47,63 @@ class Krylov:
         self.size = n
         self.exact = bool(length <= 1e-15 * before) or n == space.size
         if not self.exact:
-            column[n], self.basis[n], self._last_load = length, vector / length, load / length
-            self._overlaps[n] = space.dot(self._first_load, self.basis[n])
+            column[n] = length
+            self._add(n, vector / length, load / length)
 
-    def solutions(self, spans: Floats, back: int) -> tuple[Floats, Floats]:
-        """Coefficients after each span of time, and their relative errors.
+    def solutions(self, spans: Floats, back: int) -> tuple[Floats, Floats, Floats]:
+        """After each span of time: the coefficients, what the sinks took, and the relative error.
 
         The error is taken as half the L2 distance from the solution with `back` fewer vectors.
         """
         if self.size > LARGEST_BASIS // 2:  # convergence is slow, so a few vectors change little
             back = self.size // 5
-        best, defects = self._solutions(spans, self.size)
-        change = np.zeros_like(best) if self.exact else best.copy()
+        best, taken, defects = self._solutions(spans, self.size)
+        change, slip = np.zeros_like(best), np.zeros_like(taken)
         with np.errstate(all="ignore"):
             if not self.exact:
-                change[:, : self.size - back] -= self._solutions(spans, self.size - back)[0]
+                fewer, slip, _ = self._solutions(spans, self.size - back)
+                change, slip = best - np.pad(fewer, ((0, 0), (0, back))), slip - taken
             # A leak over a high barrier is too slow to show in the change, but adds up in time.
             errors = np.maximum(self.norms(change) / 2, defects * spans / self.shift / 100)
-            errors /= self.norms(best)
-        return best, np.where(np.isfinite(self.norms(best) + errors), errors, np.inf)
+            errors /= self.norms(best) + 1e-140 * np.sqrt(self._overlaps[0])
+            errors = np.maximum(errors, (np.abs(slip) / np.maximum(np.abs(taken), 1)).max(1) / 2)
+        return best, taken, np.where(np.isfinite(self.norms(best) + errors), errors, np.inf)
 
-    def _solutions(self, spans: Floats, size: int) -> tuple[Floats, Floats]:
-        """In the first `size` vectors; and how much a solve would take out of their span."""
-        action = self._action[:size, :size].copy()
-        action[0] = np.eye(size)[0]
-        # Give the first vector unit length too, or the units of length would unbalance the matrix.
-        length = np.sqrt(self._overlaps[0])
-        action[1:, 0] /= length
-        inverse = np.linalg.inv(action)
-        inverse[0] = action[0]
-        generator = (np.eye(size) - inverse) / self.shift
-        with np.errstate(all="ignore"):  # a small basis can have growing modes
-            result = np.array([expm(span * generator) @ inverse[:, 0] for span in spans]) * length
-            defects = np.abs(result[:, -1] * self._action[size, size - 1])
-        result[:, 0] = 1
-        return result, defects
+    def remains(self, coefficients: Floats) -> Floats:
+        """About how much of the initial mass these densities have."""
+        with np.errstate(all="ignore"):
+            return self.norms(coefficients) / np.sqrt(self._overlaps[0]) * abs(self._content)
 
     def norms(self, coefficients: Floats) -> Floats:
         first, rest = coefficients[:, 0], coefficients[:, 1:]
         with np.errstate(all="ignore"):
             cross = 2 * first * (rest @ self._overlaps[1 : self.size])
             return np.sqrt(np.abs(first**2 * self._overlaps[0] + cross + (rest**2).sum(1)))
+
+    def _add(self, row: int, vector: Floats, load: Floats) -> None:
+        self.basis[row], self._last_load = vector, load
+        found = self._space.dot(np.vstack([self._first_load, self._sinks]), vector)
+        self._overlaps[row], self._fluxes[:, row] = found[0], found[1:]
+
+    def _solutions(self, spans: Floats, size: int) -> tuple[Floats, Floats, Floats]:
+        """In the first `size` vectors; and how much a solve would take out of their span."""
+        action, fluxes = self._action[:size, :size].copy(), self._fluxes[:, :size].copy()
+        # The first row is known exactly, and a slow loss would drown in its rounding.
+        leaks = self.shift * fluxes[self._lost].sum(0) / self._content
+        # Give the first vector unit length too, or the units of length would unbalance the matrix.
+        length = np.sqrt(self._overlaps[0])
+        action[1:, 0] /= length
+        leaks[1:] *= length
+        fluxes[:, 1:] *= length
+        action[0] = np.eye(size)[0] - leaks
+        inverse, sinks = np.linalg.inv(action), np.flatnonzero(fluxes.any(1))
+        generator = np.zeros((size + len(sinks),) * 2)
+        generator[:size, :size] = (np.eye(size) - inverse) / self.shift
+        generator[0, :size], generator[size:, :size] = -leaks @ inverse / self.shift, fluxes[sinks]
+        taken = np.zeros((len(spans), len(fluxes)))
+        with np.errstate(all="ignore"):  # a small basis can have growing modes
+            states = np.array([expm(span * generator)[:, :size] @ inverse[:, 0] for span in spans])
+            result, taken[:, sinks] = states[:, :size] * length, states[:, size:]
+            defects = np.abs(result[:, -1] * self._action[size, size - 1])
+        result[:, 0] = 1 if self._conserves else states[:, 0]
+        return result, taken, defects

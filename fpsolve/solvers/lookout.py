@@ -1,4 +1,6 @@
-"""What refinement needs to know of a transient, gathered from the densities on its way."""
+"""What refinement needs to know of a solve, gathered from the densities that it passes."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -7,17 +9,34 @@ from fpsolve.meshing.cut import OUTWARD, STRIP, Cut
 from fpsolve.meshing.features import hidden_features
 from fpsolve.parallel import total
 from fpsolve.solvers.adaptivity import Finding
+from fpsolve.solvers.assessment import Cause
 from fpsolve.solvers.first_mesh import path_tolerance
-from fpsolve.solvers.indicators import detail_metric, predict, relative_shares
+from fpsolve.solvers.indicators import (
+    detail_metric,
+    predict,
+    relative_shares,
+    slope_shares,
+    survivors,
+)
+from fpsolve.spaces.coefficients import crossed_cells
 from fpsolve.spaces.space import Space
-from fpsolve.spaces.weak_form import kinked_cells
 
 
 class Lookout:
-    def __init__(self, space: Space, cut: Cut | None, duration: float, tolerance: float) -> None:
-        self._tolerance, self.carried = tolerance, False
+    """`escaped` is the mass that flowed out through the cut. The energy is looked at at `times`."""
+
+    def __init__(
+        self,
+        space: Space,
+        cut: Cut | None,
+        duration: float,
+        tolerance: float,
+        times: Iterable[float] = (0.0,),
+    ) -> None:
+        self._tolerance, self.carried, self.escaped = tolerance, False, 0.0
         self.space, self.decay, self._error = space, 0.0, 0.0
-        self._shares, self.relative, self._masses = np.zeros((3, len(space.partition.cells)))
+        cells = space.partition.cells
+        self._shares, self._relative, self._slopes, self._masses = np.zeros((4, len(cells)))
         self._metrics: list[Floats] = []
         self._cut = cut if cut is not None and cut.open.any() else None
         self.nearness, self._leaks = np.empty((*space.weights.shape, 0)), np.empty(0)
@@ -25,9 +44,11 @@ class Lookout:
             self.nearness = self._cut.nearness(space.points)
             self._leaks = _leak_factors(space, self._cut, duration)
         self.cut_errors, self._cut_noise = np.zeros((2, len(self._leaks)))
-        energy, scale = space.equation.energy, space.equation.diffusion / 10
-        self._hidden = hidden_features(energy, space.partition.cells, space.element.points, scale)
-        self._kinked = kinked_cells(space.equation, space.element, space.partition.cells)
+        self._hidden, self._kinked = np.zeros((2, len(cells)), bool)
+        for equation in map(space.equation.at, times):
+            scale = (equation.kT or equation.diffusivities(space.partition.landmarks).max()) / 10
+            self._hidden |= hidden_features(equation.energy, cells, space.element.points, scale)
+            self._kinked |= crossed_cells(equation.seams, space.element, cells)
 
     def see_passing(self, vector: Floats, in_time: float, carried: bool) -> None:
         """Between output times errors count for less, though those carried along add up."""
@@ -39,15 +60,21 @@ class Lookout:
         """`in_time` is the time steps' error in a density that is not reported."""
         reported = in_time is None
         space, values = self.space, self.space.values(vector)
+        mass, worth = survivors(space, values, self._tolerance)
+        values, weight = values / mass, weight * worth
         errors, decay = predict(space, values)
         self._error = max(self._error, weight * errors.total)
         self._shares = np.maximum(self._shares, weight * errors.shares)
-        self.relative = np.maximum(self.relative, relative_shares(space, values, errors.shares))
-        self._masses = np.maximum(self._masses, np.vecdot(np.abs(values), space.weights))
+        relative = worth * relative_shares(space, values, errors.shares)
+        self._relative = np.maximum(self._relative, relative)
+        self._slopes = np.maximum(
+            self._slopes, slope_shares(space, errors.times(weight * mass**0.5))
+        )
+        self._masses = np.maximum(self._masses, worth * np.vecdot(np.abs(values), space.weights))
         if reported:
             # A kink in a cell makes the error fall slowly with the degree, however smooth it looks.
             rough = total(space.comm, self._masses[self._kinked].sum()) > self._tolerance
-            self.decay = max(self.decay, decay, 0.9 * float(rough))
+            self.decay = max(self.decay, decay * (worth == 1), 0.9 * float(rough))
             self._metrics.append(detail_metric(space, values))
         if self._cut is not None:
             weights = 2 * self.nearness * space.weights[..., None]
@@ -57,9 +84,19 @@ class Lookout:
                 self._cut_noise = np.maximum(self._cut_noise, noise)
             else:  # only what stands out from the density's own errors
                 near = np.maximum(near - 3 * noise - in_time, 0)
-            self.cut_errors = np.maximum(self.cut_errors, np.abs(near) * self._leaks)
+            self.cut_errors = np.maximum(self.cut_errors, worth * np.abs(near) * self._leaks)
 
-    def hidden_mass(self) -> float:
+    def parts(self) -> dict[str, float]:
+        """Of the error: those that a second solve does not show."""
+        cut = float(self.cut_errors.sum()) + self.escaped
+        return {Cause.CUT: cut, Cause.HIDDEN: self._hidden_mass()}
+
+    def remote_shares(self) -> Floats:
+        """For an error that shows elsewhere than it is made: at a barrier, or a singular point."""
+        kinds = [self._relative, self._slopes if self.space.equation.exits else self._relative]
+        return sum(each / max(total(self.space.comm, each.sum()), 1e-300) for each in kinds)  # type: ignore[return-value]
+
+    def _hidden_mass(self) -> float:
         """In the cells where the energy has a feature that their quadrature points miss."""
         return float(total(self.space.comm, self._masses[self._hidden].sum()))
 
@@ -68,11 +105,13 @@ class Lookout:
         tolerance = self._tolerance
         wider, allowed = None, tolerance / 4 / max(len(self._leaks), 1)
         tight = self.cut_errors > np.maximum(allowed, 3 * self._cut_noise)
+        if self.escaped > max(tolerance / 4, 3 * self._error) and not tight.any():
+            tight = self.cut_errors >= self.cut_errors.max() / 30
         if self._cut is not None and tight.any() and self._error < 0.1:
             wider = self._cut.widened_at(
-                tight, 0.25 if self.cut_errors.max() < 100 * tolerance else 1.0
+                tight, 0.25 if self.cut_errors.max() + self.escaped < 100 * tolerance else 1.0
             )
-        error = gain * self._error + self.hidden_mass()
+        error = gain * self._error + self._hidden_mass()
         shares = gain * self._shares + self._masses * self._hidden
         return Finding(error, shares, np.mean(self._metrics, axis=0), self.decay, wider)
 
@@ -80,16 +119,27 @@ class Lookout:
 def _leak_factors(space: Space, cut: Cut, duration: float) -> Floats:
     """By how much the mass that would leave through each open end may exceed the mass near it.
 
-    If the energy falls again beyond an end, what crosses it does not come back.
+    If the drift points outwards again beyond an end, what crosses it does not come back.
     """
-    energy, diffusion, factors = space.equation.energy, space.equation.diffusion, []
-    inside = np.random.default_rng(0).uniform(cut.ends[:, 0], cut.ends[:, 1], (2000, len(cut.ends)))
+    equation, factors = space.equation.at(duration / 2), []
+    landscape, across = equation.landscape, np.linalg.inv(cut.axes).T
+    count = 2000 if equation.descends else 100
+    inside = np.random.default_rng(0).uniform(*cut.ends.T, (count, len(cut.ends)))
     for axis, end in np.argwhere(cut.open):
         distances = OUTWARD[end] * cut.widths[axis] * np.append(0, np.geomspace(0.02, 100, 30))
         probes = np.repeat(inside[None], len(distances), axis=0)
         probes[..., axis] = cut.ends[axis, end] + distances[:, None]
-        lowest = np.fmin.reduce(energy(probes @ cut.axes), axis=1)
-        strip = STRIP * cut.widths[axis] / np.linalg.norm(np.linalg.inv(cut.axes)[:, axis])
-        falls = (lowest[1:] < lowest[0] - diffusion).any()
-        factors.append(max(1.0, diffusion * duration / strip**2) if falls else 1.0)
+        probes = probes @ cut.axes
+        if landscape is not None:
+            lowest = np.fmin.reduce(landscape.energy(probes), axis=1)
+            falls = (lowest[1:] < lowest[0] - landscape.temperature).any()
+        else:
+            falls = (
+                (equation.velocity(probes) @ across[axis] * OUTWARD[end] > 0).mean(1) > 0.7
+            ).any()
+        diffusion = (
+            np.nan_to_num(equation.diffusion(probes[0])).mean(0) @ across[axis] @ across[axis]
+        )
+        crossings = diffusion * duration / (STRIP * cut.widths[axis]) ** 2
+        factors.append(max(1.0, crossings) if falls else 1.0)
     return np.array(factors)

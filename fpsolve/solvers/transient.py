@@ -1,134 +1,156 @@
 """M dq/dt + K q = 0 at the output times, with as few factorisations as the times allow."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from fpsolve.arrays import Floats, spread
+from fpsolve.problem.timetable import Timetable
+from fpsolve.solvers.frames import ROUNDING, Frame, Watch, has_blown_up
 from fpsolve.solvers.krylov import LARGEST_BASIS, Krylov
-from fpsolve.spaces.space import Space
+from fpsolve.solvers.runge_kutta import take_steps
+from fpsolve.spaces.operator import Operator
 
 WIDEST_WINDOW = 1000  # the ratio of the last time to the first that one Krylov space serves
 MOST_RESTARTS = 1000  # between two output times
-
-
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """A density as a combination of vectors, which the frames of one window share."""
-
-    basis: Floats
-    coefficients: Floats
-    error: float = 0.0  # relative, from the integration in time
-
-    @classmethod
-    def of(cls, vector: Floats, error: float = 0.0) -> "Frame":
-        return cls(vector[None], np.ones(1), error)
-
-    @property
-    def vector(self) -> Floats:
-        return self.coefficients @ self.basis
-
-
-@dataclass(frozen=True, eq=False)
-class Watch:
-    """Sees the density on its way, at those of these times that a Krylov space gets about right."""
-
-    times: Floats
-    see: Callable[[Floats, float, bool], None]  # the vector, its error, and whether it is carried
-
-    def offer(self, krylov: Krylov, start: float, end: float, carried: bool) -> None:
-        """A density that the drift carries far is seen early and often, to leave no gaps."""
-        spans = self.times[(self.times > start) & (self.times <= end)] - start
-        if carried:
-            spans = np.union1d(spans, (end - start) * np.arange(1, 7) / 6)
-            spans = spans[start + spans >= self.times[0] / 8]
-        if end > start and len(spans):
-            coefficients, errors = krylov.solutions(spans, 2)
-            for row, error in zip(coefficients, errors.tolist(), strict=True):
-                if error < 0.2:
-                    self.see(row @ krylov.basis[: krylov.size], error, carried)
+NOTHING = 1e-120  # less mass than this has squares that underflow
 
 
 def integrate_in_time(
-    space: Space, load: Floats, times: Floats, tolerance: float, watch: Watch | None = None
+    operator: Operator,
+    load: Floats,
+    times: Floats,
+    timetable: Timetable,
+    tolerance: float,
+    watch: Watch | None = None,
 ) -> Iterator[Frame]:
     """The density at each of the rising times, from the load at time zero."""
+    space, before = operator.space, Frame.of(load, np.zeros(len(operator.returning)))
     if times[0] == 0:
-        with space.shifted_solver(0.0) as project:
-            yield Frame.of(project(load))
+        with operator.at(timetable.samples(1)[0]).shifted_solver(0.0) as project:
+            yield Frame.of(project(load, 0.0), before.taken)
         times = times[1:]
-    now, error, shift, reach, restarts = 0.0, 0.0, 0.0, np.inf, 0
+    if not timetable.stepwise:
+        yield from take_steps(operator, load, times, timetable.edges, tolerance, watch)
+        return
+    # No piece's own error may be as large as that of all of them.
+    tolerance /= np.sqrt(len(timetable.edges) - 1)
+    for start, end in pairwise(timetable.edges.tolist() if len(times) else []):
+        inside = times[(times > start) & (times <= end)] - start
+        # A time that is a rounding error after a switch is not worth a factorisation.
+        early = int((inside <= 1e-12 * start).sum())
+        yield from [before] * early
+        later = None if watch is None else replace(watch, times=watch.times - start)
+        spans, frozen = np.union1d(inside[early:], end - start), operator.at((start + end) / 2)
+        frames = list(_windows(frozen, load, before, spans, tolerance, later))
+        yield from frames[: len(inside) - early]
+        before, load = frames[-1], space.mass(frames[-1].vector)
+
+
+def _windows(
+    operator: Operator,
+    load: Floats,
+    last: Frame,
+    times: Floats,
+    tolerance: float,
+    watch: Watch | None,
+) -> Iterator[Frame]:
+    """With constant coefficients. `last` has the sinks' totals and the error so far."""
+    space, slowest = operator.space, operator.space.diffusion_time(operator.time)
+    now, shift, reach, restarts = 0.0, 0.0, np.inf, 0
     with ExitStack() as factors:
         while len(times):
+            if not space.dot(space.ones, np.abs(load)) > NOTHING or np.isinf(last.error):
+                yield from [Frame.of(np.zeros_like(load), last.taken, last.error)] * len(times)
+                return
             spans, before = times - now, now
             spans = spans[spans <= max(spans[0], min(WIDEST_WINDOW * spans[0], reach))]
             # A shift far beyond the diffusion time would drown M in the rounding of K.
-            wanted = min(np.sqrt(spans[0] * spans[-1]) / 7, reach / 30, space.diffusion_time)
+            wanted = min(np.sqrt(spans[0] * spans[-1]) / 7, reach / 30, slowest)
             if not shift / 3 < wanted < 3 * shift:
                 factors.close()
                 shift = float(wanted)
-                solve = factors.enter_context(space.shifted_solver(shift))
-            krylov = Krylov(space, solve, shift, load)
+                solve = factors.enter_context(operator.shifted_solver(shift))
+            krylov = Krylov(operator, solve, shift, load)
             stride = LARGEST_BASIS if spans[0] > reach else 4 if space.size < 30_000 else 2
-            coefficients, errors = _converge(krylov, spans, tolerance, stride)
+            _converge(krylov, spans, tolerance, stride)
+            found = _judged(krylov, spans, min(stride, 4), tolerance)
             # So late, it is rounding that limits the accuracy, and shorter steps would not help.
-            allowed = 1.0 if spans[0] > WIDEST_WINDOW * space.diffusion_time else tolerance
-            if served := int(np.cumprod(errors <= allowed).sum()):
-                frames = _frames(krylov, coefficients[:served], error + errors[:served])
+            allowed = 1.0 if spans[0] > WIDEST_WINDOW * slowest else tolerance
+            if served := int(np.cumprod(found[2] <= allowed).sum()):
+                frames = _frames(krylov, last, *(each[:served] for each in found))
                 yield from frames
                 last, now, times = frames[-1], times[served - 1], times[served:]
                 reach, restarts = 4 * reach, 0
             else:  # where the drift dominates, one space does not reach even the first time
-                span, last = _furthest(krylov, spans[0], tolerance, error)
+                span, last = _furthest(krylov, spans[0], tolerance, last)
                 now, restarts = now + span, restarts + 1
                 reach = 2 * span or min(spans[0], reach, 30 * shift) / 16
-            error = last.error
             if watch is not None:
-                watch.offer(krylov, before, now, carried=not served)
+                _show(watch, krylov, before, now, carried=not served)
             hopeless = restarts > MOST_RESTARTS or reach < spans[0] * 1e-9
-            if hopeless or _has_blown_up(space, last.vector):
-                yield from [Frame.of(krylov.basis[0].copy(), np.inf)] * len(times)
+            if hopeless or has_blown_up(space, last.vector):
+                yield from [Frame.of(krylov.basis[0].copy(), last.taken, np.inf)] * len(times)
                 return
             if now > before:
                 load = space.mass(last.vector)
 
 
-def _converge(
-    krylov: Krylov, spans: Floats, tolerance: float, stride: int
-) -> tuple[Floats, Floats]:
-    """Grow the space, with a check every `stride` vectors. Returns coefficients and errors."""
+def _converge(krylov: Krylov, spans: Floats, tolerance: float, stride: int) -> None:
+    """Grow the space, with a check every `stride` vectors."""
     watched, back = np.array(spread(spans.tolist(), 8)), min(stride, 4)
     accuracy, missing = tolerance * min(1, np.sqrt(krylov.shift / spans[-1])), 1.0
     while not krylov.exact and krylov.size < LARGEST_BASIS and missing > 0.7 * tolerance:
         # A late vector has a small part in the answer, so an iterative solver may stop early.
         krylov.grow(min(accuracy / missing, 1e-2))
         if krylov.size >= 2 * back + 2 and krylov.size % stride == 0:
-            missing = min(1.0, krylov.solutions(watched, back)[1].max())
-    return krylov.solutions(spans, back)
+            missing = min(1.0, krylov.solutions(watched, back)[2].max())
 
 
-def _furthest(krylov: Krylov, span: float, tolerance: float, error: float) -> tuple[float, Frame]:
+def _judged(
+    krylov: Krylov, spans: Floats, back: int, tolerance: float
+) -> tuple[Floats, Floats, Floats]:
+    """`Krylov.solutions`, with no relative accuracy asked of what is lost in rounding."""
+    coefficients, taken, errors = krylov.solutions(spans, back)
+    weights = np.clip(np.nan_to_num(krylov.remains(coefficients) / ROUNDING, nan=1), tolerance, 1)
+    return coefficients, taken, errors * weights
+
+
+def _furthest(krylov: Krylov, span: float, tolerance: float, last: Frame) -> tuple[float, Frame]:
     """The longest part of `span` that the space serves, which may be zero, and the density then."""
     fractions = 2.0 ** -np.arange(0.5, 12, 0.5)
-    coefficients, errors = krylov.solutions(span * fractions, 4)
-    served = np.flatnonzero(errors <= tolerance * np.maximum(fractions, 0.005))[:1]
+    found = _judged(krylov, span * fractions, 4, tolerance)
+    served = np.flatnonzero(found[2] <= tolerance * np.maximum(fractions, 0.005))[:1]
     if not len(served):
-        return 0.0, Frame.of(krylov.basis[0], error)
-    frame = _frames(krylov, coefficients[served], error + errors[served])[0]
-    return span * fractions[served[0]], frame
+        return 0.0, Frame.of(krylov.basis[0], last.taken, last.error)
+    return span * fractions[served[0]], _frames(krylov, last, *(each[served] for each in found))[0]
 
 
-def _frames(krylov: Krylov, coefficients: Floats, errors: Floats) -> list[Frame]:
+def _frames(
+    krylov: Krylov, last: Frame, coefficients: Floats, taken: Floats, errors: Floats
+) -> list[Frame]:
     """Keep the densities or the basis, whichever is smaller."""
-    basis = krylov.basis[: krylov.size]
+    basis, totals = (
+        krylov.basis[: krylov.size],
+        (last.taken + taken, (last.error + errors).tolist()),
+    )
     if len(coefficients) < len(basis):
-        return [Frame.of(*pair) for pair in zip(coefficients @ basis, errors.tolist(), strict=True)]
+        return [Frame.of(*each) for each in zip(coefficients @ basis, *totals, strict=True)]
     basis = basis.copy()
-    return [Frame(basis, *pair) for pair in zip(coefficients, errors.tolist(), strict=True)]
+    return [Frame(basis, *each) for each in zip(coefficients, *totals, strict=True)]
 
 
-def _has_blown_up(space: Space, vector: Floats) -> bool:
-    """A Galerkin solution on a mesh that is far too coarse for the drift can grow without bound."""
-    return not space.dot(np.abs(space.volumes), np.abs(vector)) < 30
+def _show(watch: Watch, krylov: Krylov, start: float, end: float, carried: bool) -> None:
+    """A density that the drift carries far is seen early and often, to leave no gaps."""
+    spans = watch.times[(watch.times > start) & (watch.times <= end)] - start
+    if carried:
+        spans = np.union1d(spans, (end - start) * np.arange(1, 7) / 6)
+        spans = spans[start + spans >= watch.times[0] / 8]
+    if end > start and len(spans):
+        coefficients, _, errors = krylov.solutions(spans, 2)
+        for row, error in zip(coefficients, errors.tolist(), strict=True):
+            if error < 0.2:
+                watch.see(row @ krylov.basis[: krylov.size], error, carried)

@@ -8,7 +8,7 @@ import basix.ufl
 import numpy as np
 
 from fpsolve.arrays import Floats
-from fpsolve.meshing.cells import CELL_TYPES, quadrature
+from fpsolve.meshing.cells import CELL_TYPES, corners, edges, quadrature
 
 
 class Element:
@@ -73,6 +73,13 @@ class Element:
         weighted = self.slopes * self.weights[:, None, None]
         products = np.tensordot(weighted, self.slopes, (0, 0))
         return products.transpose(0, 2, 1, 3).reshape(self.dim**2, -1)
+
+    @cached_property
+    def roughness(self) -> Floats:
+        """The integrals of products of the slopes along the edges, in their highest degree alone."""
+        along = np.diff(corners(self.dim)[edges(self.dim)], axis=1)[:, 0] @ self.slopes
+        highest = np.tensordot(self.modes[-2], along, (0, 0)).reshape(-1, self.size)
+        return (highest.T @ highest).ravel() * 2 / (self.dim + 1)
 
 
 @cache

@@ -34,26 +34,36 @@ class StartLoad:
     highest_energy: float  # where there is mass to speak of
 
 
-def start_load(space: Space, start: Start, tolerance: float) -> StartLoad:
-    by_cell, errors = np.zeros(space.numbering.cells.shape), np.zeros(len(space.partition.cells))
-    energy, heights = space.equation.energy, [-np.inf]
+def start_load(space: Space, start: Start | None, tolerance: float) -> StartLoad:
+    """With no start, the load is zero."""
+    landscape, errors = space.equation.landscape, np.zeros(len(space.partition.cells))
+    heights = [-np.inf]
+    if start is None:
+        return StartLoad(0 * space.ones, errors, np.inf)
+
+    def climb(points: Floats) -> None:
+        if landscape is not None:
+            heights.append(landscape.energy(points).max(initial=-np.inf))
 
     def check(points: Floats, shares: Floats) -> None:
         assert isinstance(start, Formula)
         require_density(start, points)
-        heights.append(energy(points[shares > 1e-4 * tolerance]).max(initial=-np.inf))
+        climb(points[shares > 1e-4 * tolerance])
 
     if isinstance(start, Formula):
         loads = formula_loads(space, start, tolerance, check)
-        by_cell, errors = loads.signed, loads.errors
-    elif len((found := space.partition.locate(start[None]))[0]):
-        by_cell[found[1]] = space.element.values_at(found[2])
-        heights.append(float(energy(start)))
-    mass = float(total(space.comm, by_cell.sum()))
+        vector, errors = space.numbering.scatter(loads.signed), loads.errors
+    else:
+        vector = space.point_load(start)
+        climb(start[None])
+    for wall in space.equation.exits:
+        if wall.reinject is not None:
+            climb(wall.reinject[None])
+    mass = float(total(space.comm, vector.sum()))
     if not 1e-280 < mass < np.inf:
         raise InputError(NO_MASS)
     highest = np.max(space.comm.allgather(np.nan_to_num(heights, nan=np.inf, posinf=np.inf).max()))
-    return StartLoad(space.numbering.scatter(by_cell / mass), errors / mass, float(highest))
+    return StartLoad(vector / mass, errors / mass, float(highest))
 
 
 def formula_loads(

@@ -11,10 +11,12 @@ from fpsolve.spaces.partition import Partition
 class Numbering:
     """The nodes of an element on a partition. A *vector* has one entry for each node owned here."""
 
-    def __init__(self, partition: Partition, element: Element) -> None:
-        self.function_space = dolfinx.fem.functionspace(partition.mesh, element.ufl)
+    def __init__(self, partition: Partition, element: Element, glued: bool = True) -> None:
+        """If `glued`, the two ends of a periodic mesh have the same nodes."""
+        mesh, rows = partition.topology if glued else partition.plain
+        self.function_space = dolfinx.fem.functionspace(mesh, element.ufl)
         dofmap = self.function_space.dofmap
-        self.cells = dofmap.list.astype(np.int64).reshape(-1, element.size)
+        self.cells = dofmap.list.astype(np.int64).reshape(-1, element.size)[rows]
         self.owned: int = dofmap.index_map.size_local
         self.local: int = self.owned + dofmap.index_map.num_ghosts
         self.size: int = dofmap.index_map.size_global

@@ -1,6 +1,6 @@
 """A mesh that is shared out over the ranks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,7 @@ import basix.ufl
 import dolfinx
 import numpy as np
 
-from fpsolve.arrays import Floats, Ints
+from fpsolve.arrays import Bools, Floats, Ints
 from fpsolve.meshing.bisection import bisect
 from fpsolve.meshing.cells import CELL_TYPES, Cells
 from fpsolve.meshing.patches import batches
@@ -20,31 +20,65 @@ if TYPE_CHECKING:
 
 
 class Partition:
-    """`mesh` is the DOLFINx mesh, with no ghost cells, and `cells` this rank's, in its order."""
+    """`cells` are this rank's, and `numbers` their rows in the `whole` mesh.
 
-    def __init__(self, whole: Triangulation, comm: Comm) -> None:
-        self.comm, self.dim, self.order = comm, whole.dim, whole.order
+    `outlets` says which facets of the whole boundary belong to each sink.
+    """
+
+    def __init__(
+        self, whole: Triangulation, comm: Comm, outlets: Mapping[int, Bools] | None = None
+    ) -> None:
+        self.whole, self.comm, self.dim, self.order = whole, comm, whole.dim, whole.order
         self.cell_count, self.bounds = len(whole.cells), whole.bounds
+        centres = whole.geometry.centres()
+        # A few points all over the mesh, the same on every rank.
+        self.landmarks = centres[:: max(1, len(centres) // 200)]
         # Coordinate bisection is quick, repeatable, and copes with more ranks than cells.
-        ranks = bisect(whole.geometry.centres(), np.ones(self.cell_count), comm.size)
-        shape = basix.ufl.element("Lagrange", CELL_TYPES[self.dim], self.order, shape=(self.dim,))
-        points = share(len(whole.points), comm)
+        self._ranks = bisect(centres, np.ones(self.cell_count), comm.size)
+        mesh, self.numbers = self._distribute(whole.cells if whole.twins is None else whole.glued)
+        # A DOLFINx mesh with no ghost cells, and the row in it of each of `cells`.
+        self.topology = mesh, np.arange(len(self.numbers))
+        self.cells = whole.geometry[self.numbers]
+        self.outlets = {sink: self._facets(chosen) for sink, chosen in (outlets or {}).items()}
+
+    @cached_property
+    def plain(self) -> tuple["dolfinx.mesh.Mesh", Ints]:
+        """The same as `topology`, whose geometry means nothing if periodic ends are glued in it."""
+        if self.whole.twins is None:
+            return self.topology
+        mesh, numbers = self._distribute(self.whole.cells)
+        return mesh, self._rows(numbers)[self.numbers]
+
+    def _distribute(self, cells: Ints) -> tuple["dolfinx.mesh.Mesh", Ints]:
+        """Also returns each local cell's number in the whole mesh."""
+        comm, dim, order = self.comm, self.dim, 1 if cells.shape[1] == self.dim + 1 else 2
+        shape = basix.ufl.element("Lagrange", CELL_TYPES[dim], order, shape=(dim,))
+        points = share(len(self.whole.points), comm)
 
         def keep_in_place(_comm: Any, _parts: int, _types: Any, cells: list[Ints]) -> Any:
-            here = np.full((len(cells[0]) // (self.dim + 1), 1), comm.rank, np.int32)
+            here = np.full((len(cells[0]) // (dim + 1), 1), comm.rank, np.int32)
             return dolfinx.graph.adjacencylist(here)._cpp_object
 
-        self.mesh = dolfinx.mesh.create_mesh(
+        mesh = dolfinx.mesh.create_mesh(
             comm,
-            whole.cells[ranks == comm.rank],
+            cells[self._ranks == comm.rank],
             shape,
-            whole.points[points.start : points.stop],
+            self.whole.points[points.start : points.stop],
             keep_in_place if comm.size > 1 else None,
         )
-        # Each local cell's number in the whole mesh.
-        self.numbers = np.argsort(ranks, kind="stable")[self.mesh.topology.original_cell_index]
-        geometry = self.mesh.geometry
-        self.cells = Cells.from_nodes(geometry.x[:, : self.dim][geometry.dofmaps[0]], self.dim)
+        return mesh, np.argsort(self._ranks, kind="stable")[mesh.topology.original_cell_index]
+
+    def _rows(self, numbers: Ints) -> Ints:
+        """For each cell of the whole mesh, its place among `numbers`, or -1."""
+        rows = np.full(self.cell_count, -1)
+        rows[numbers] = np.arange(len(numbers))
+        return rows
+
+    def _facets(self, chosen: Bools) -> tuple[Ints, Ints]:
+        """Those on this rank: their cells, and the vertices opposite."""
+        cells, opposite = (each[chosen] for each in self.whole.boundary_owners)
+        rows = self._rows(self.numbers)[cells]
+        return rows[rows >= 0], opposite[rows >= 0]
 
     def batches(self, size_of_each: int, limit: int = 200_000) -> Iterator[tuple[Ints, Cells]]:
         """The cells in groups that fit the cache; straight ones, which cost less, come apart."""

@@ -1,8 +1,5 @@
-"""An equation on a mesh, as the operators that the solvers need."""
+"""Functions on a distributed mesh: their integrals, loads and point values."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from copy import copy
 from functools import cached_property
 
 import dolfinx
@@ -11,23 +8,18 @@ from mpi4py import MPI
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.meshing.cells import transform
-from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.patches import batches
 from fpsolve.parallel import total
-from fpsolve.problem.problem import Equation
-from fpsolve.spaces.condensation import CondensedSolver
+from fpsolve.problem.equation import Equation
 from fpsolve.spaces.element import lagrange
+from fpsolve.spaces.facets import Facets
 from fpsolve.spaces.linear import Method
 from fpsolve.spaces.numbering import Numbering
 from fpsolve.spaces.partition import Partition
-from fpsolve.spaces.weak_form import cell_matrices
-
-# (load, the relative residual that would do) -> vector
-type Solve = Callable[[Floats, float], Floats]
 
 
 class Space:
-    """Continuous Lagrange elements of one degree, for M dq/dt + K q = 0.
+    """Continuous Lagrange elements of one degree, for an equation.
 
     A *vector* holds the nodal values of a function, and a *load* its integrals against the basis;
     each rank has the entries of its own nodes. Every method is collective.
@@ -44,24 +36,45 @@ class Space:
         self.comm, self.method = partition.comm, method
         self.element = lagrange(partition.dim, degree)
         self.numbering = Numbering(partition, self.element)
-        self.size, self._ceiling = self.numbering.size, np.inf
-        self._cut: Cut | None = None
+        self.size = self.numbering.size
 
     def with_degree(self, degree: int) -> "Space":
         return Space(self.equation, self.partition, degree, self.method)
 
-    def confined(self, energy: float, chance: float, cut: Cut | None = None) -> "Space":
-        """For a density that starts below `energy`, and so climbs far above it only by `chance`."""
-        space = copy(self)
-        space._ceiling = energy + self.equation.diffusion * (30 - np.log(chance))
-        space._cut = cut
-        return space
+    def is_like(self, other: "Space") -> bool:
+        return self.partition is other.partition and self.degree == other.degree
 
-    @property
-    def diffusion_time(self) -> float:
-        """About how long diffusion alone takes to cross the domain."""
+    def diffusion_time(self, time: float = 0.0) -> float:
+        """About how long diffusion alone takes to cross the domain, along the axes that have it."""
         lower, upper = self.partition.bounds
-        return float(((upper - lower) ** 2).sum() / self.equation.diffusion)
+        rates = (
+            self.equation.at(time).diffusivities(self.partition.landmarks) / (upper - lower) ** 2
+        )
+        return float((1 / rates[rates > 0]).sum()) or np.inf
+
+    @cached_property
+    def facets(self) -> dict[int, tuple[Ints, Facets]]:
+        """For each sink that has facets on any rank, those on this one, after their cells."""
+        cells = self.partition.cells
+        return {
+            sink: (owners, Facets(self.element, cells[owners], opposite))
+            for sink, (owners, opposite) in self.partition.outlets.items()
+        }
+
+    @cached_property
+    def reinjections(self) -> list[Floats]:
+        """The load of each wall's point of reinjection."""
+        points = [wall.reinject for wall in self.equation.exits if wall.reinject is not None]
+        return [self.point_load(point) for point in points]
+
+    def point_load(self, point: Floats) -> Floats:
+        """Of a unit mass; zero if the point is outside the mesh."""
+        by_cell, (_, cells, reference) = (
+            np.zeros(self.numbering.cells.shape),
+            self.partition.locate(point[None]),
+        )
+        by_cell[cells] = self.element.values_at(reference)
+        return self.numbering.scatter(by_cell / max(self.comm.allreduce(len(cells)), 1))
 
     def dot(self, rows: Floats, vector: Floats) -> Floats:
         return total(self.comm, rows @ vector)
@@ -76,40 +89,22 @@ class Space:
         return self.numbering.scatter(products)
 
     @cached_property
+    def ones(self) -> Floats:
+        """The vector of the constant 1: its product with a load is that load's mass."""
+        return np.ones(self.numbering.owned)
+
+    @cached_property
     def volumes(self) -> Floats:
         """The load of the constant 1: its product with a vector is that function's mass."""
-        return self.mass(np.ones(self.numbering.owned))
+        return self.mass(self.ones)
 
-    def shifted_solver(self, shift: float) -> closing[CondensedSolver]:
-        """Solves (M + shift K) q = load, inside a `with` block."""
-        return self._solver(self._matrices(1.0, shift), self.method)
-
-    def pinned_solver(self, pin: Floats) -> closing[CondensedSolver]:
-        """Solves (K + c e e^T) q = load, where e is the load `pin`, which is 1 at one vertex.
-
-        The rows of K add up to zero, so the load e gives the steady state, and a load with no mass
-        gives a solution of K q = load.
-        """
-        pinned = self.numbering.gather(pin)
-
-        def matrices() -> Iterator[tuple[Ints, Floats]]:
-            for cells, a in self._matrices(0.0, 1.0):
-                cell, node = np.nonzero(pinned[cells])
-                a[cell, node, node] += np.abs(a[cell]).max((1, 2), initial=0)
-                yield cells, a
-
-        return self._solver(
-            matrices(), self.method.factors_first() if self.degree > 2 else self.method
-        )
-
-    def lowest_vertex(self) -> Floats:
-        """The load that is 1 at the vertex of lowest energy, and 0 elsewhere."""
-        energies = self.equation.energy(self.partition.cells.vertices)
-        energies = np.where(np.isfinite(energies), energies, np.finfo(float).max)
-        by_cell = np.zeros_like(energies)
-        lowest = energies.min(initial=np.inf), self.comm.rank
-        if self.comm.allreduce(lowest, MPI.MIN) == lowest:
-            by_cell.flat[energies.argmin()] = 1
+    def peak(self, heights: Floats) -> Floats:
+        """The load that is 1 at the vertex where `heights`, (cells, vertices), is largest."""
+        heights = np.nan_to_num(heights, nan=-np.finfo(float).max)
+        by_cell = np.zeros_like(heights)
+        highest = heights.max(initial=-np.inf), self.comm.rank
+        if self.comm.allreduce(highest, MPI.MAX) == highest:
+            by_cell.flat[heights.argmax()] = 1
         return self.numbering.scatter(by_cell)
 
     @cached_property
@@ -140,12 +135,18 @@ class Space:
             slopes[numbers] = transform(local, inverses)
         return slopes
 
-    def current(self, vector: Floats, reference: Floats) -> Floats:
-        """J = b q - D grad q at reference points, with b taken as zero where it is singular."""
-        points = self.partition.cells.points(reference)
-        force = np.nan_to_num(self.equation.energy.gradient(points), posinf=0, neginf=0)
+    def current(self, vector: Floats, reference: Floats, time: float = 0.0) -> Floats:
+        """J = v q - D grad q at reference points, with v taken as zero where it is singular."""
+        points, equation = self.partition.cells.points(reference), self.equation.at(time)
+        velocity = np.nan_to_num(equation.velocity(points), posinf=0, neginf=0)
         slopes = self.slopes(self.numbering.gather(vector), reference)
-        return -force * self.values(vector, reference)[..., None] - self.equation.diffusion * slopes
+        carried = velocity * self.values(vector, reference)[..., None]
+        return carried - np.nan_to_num(np.matvec(equation.diffusion(points), slopes))
+
+    def mean_velocity(self, vector: Floats) -> Floats:
+        """The integral of the current."""
+        current = self.current(vector, self.element.points)
+        return total(self.comm, np.tensordot(self.weights, current, 2))
 
     def integral(self, values: Floats) -> float:
         """Of a function that is given at the quadrature points."""
@@ -157,7 +158,9 @@ class Space:
             (values * self.weights).ravel(),
             self.points.reshape(-1, self.partition.dim),
         )
-        mass = float(total(self.comm, masses.sum())) or np.finfo(float).tiny
+        mass, dim = float(total(self.comm, masses.sum())), self.partition.dim
+        if not abs(mass) > 1e-290:
+            return 0.0, np.full(dim, np.nan), np.full((dim, dim), np.nan)
         mean = total(self.comm, masses @ points) / mass
         offsets = points - mean
         second = total(self.comm, (offsets.T * masses) @ offsets) / mass
@@ -179,26 +182,13 @@ class Space:
         return values / np.maximum(finders, 1)
 
     def function(self, vector: Floats) -> "dolfinx.fem.Function":
-        function = dolfinx.fem.Function(self.numbering.function_space, name="density")
-        function.x.array[:] = self.numbering.with_ghosts(vector)
+        """On the mesh as it lies in space, with a periodic one's ends apart."""
+        plain = Numbering(self.partition, self.element, glued=False)
+        function = dolfinx.fem.Function(plain.function_space, name="density")
+        function.x.array[plain.cells] = self.numbering.gather(vector)
+        function.x.scatter_forward()
         return function
 
     @cached_property
     def _straight_measures(self) -> Floats:
         return np.abs(np.linalg.det(self.partition.cells.spans))[:, None]
-
-    def _matrices(self, mass: float, stiffness: float) -> Iterator[tuple[Ints, Floats]]:
-        limit = max(200_000, 8 * self.element.values.size)
-        for numbers, cells in self.partition.batches(self.element.values.size, limit):
-            yield (
-                numbers,
-                cell_matrices(
-                    self.equation, self.element, cells, mass, stiffness, self._ceiling, self._cut
-                ),
-            )
-
-    def _solver(
-        self, matrices: Iterator[tuple[Ints, Floats]], method: Method
-    ) -> closing[CondensedSolver]:
-        shared = self.element.shared
-        return closing(CondensedSolver(self.numbering, shared, matrices, self.comm, method))

@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, shorten
 from fpsolve.meshing.gibbs import Gibbs
-from fpsolve.parallel import total
-from fpsolve.solvers.assessment import Estimate
-from fpsolve.solvers.equilibrium import SteadyEstimate
+from fpsolve.solvers.assessment import Estimate, SteadyEstimate
+from fpsolve.spaces.operator import KILLED
 from fpsolve.tasks.setting import Setting
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ class Density:
     """A density at one time. Calling it, `function` and `plot` are collective; the numbers are not.
 
     Integrals are of the signed finite-element function. Point values have its negative part, whose
-    size is `negative_mass`, cut off.
+    size is `negative_mass`, cut off. `flux` and `absorbed` have an entry for each wall that takes mass.
     """
 
     def __init__(
@@ -40,6 +39,13 @@ class Density:
         values = self.space.values(self.vector)
         self.mass, self.mean, self.covariance = self.space.moments(values)
         self.negative_mass = self.space.integral(np.maximum(-values, 0))
+        exits, taken = setting.equation.exits, estimate.frame.taken.tolist()
+        self.flux = {wall.name: float(estimate.fluxes[n]) for n, wall in enumerate(exits)}
+        self.absorbed = {wall.name: taken[n] for n, wall in enumerate(exits)}
+        self.killed = taken[KILLED]
+        self.reinjected = sum(
+            (taken[n] for n, w in enumerate(exits) if w.reinject is not None), 0.0
+        )
         if setting.comm.size > 1:  # reading it on one rank alone must not hang
             _ = self.gibbs_distance
 
@@ -89,10 +95,9 @@ class SteadyState(Density):
 
     def __init__(self, setting: Setting, estimate: SteadyEstimate) -> None:
         super().__init__(setting, estimate, None, lambda: estimate.gibbs)
-        self.method, self.log_z = estimate.method, estimate.gibbs.log_z
-        self.relaxation_rate = estimate.rate
-        current = self.space.current(self.vector, self.space.element.points)
-        self.mean_velocity = total(setting.comm, np.tensordot(self.space.weights, current, 2))
+        gibbs, self.method, self.relaxation_rate = estimate.gibbs, estimate.method, estimate.rate
+        self.log_z = gibbs.log_z if gibbs is not None and gibbs.landscape.has_level else None
+        self.mean_velocity = self.space.mean_velocity(self.vector)
 
 
 class Series[T](Sequence[T]):

@@ -1,9 +1,9 @@
 """A problem with its domain read and its input checked, as both methods need it."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,12 +11,13 @@ from mpi4py import MPI
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, place
+from fpsolve.meshing.boundary import absorbers_at
 from fpsolve.meshing.cut import Cut, tail_reach
-from fpsolve.meshing.guide import Guide
-from fpsolve.meshing.region import Region
+from fpsolve.meshing.guide import Guide, covariance, squareness
 from fpsolve.meshing.triangulation import Triangulation
-from fpsolve.parallel import Comm, on_root
+from fpsolve.parallel import Comm
 from fpsolve.particles import cloud, pilot
+from fpsolve.particles.attractors import settle_flow
 from fpsolve.particles.start import (
     Sampler,
     density_sampler,
@@ -24,33 +25,51 @@ from fpsolve.particles.start import (
     plain_uniforms,
     point_sampler,
 )
-from fpsolve.problem.continuity import require_continuous
 from fpsolve.problem.domain import Box
+from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.initial import NO_MASS, Normal, require_density
-from fpsolve.problem.problem import Equation, Problem, Start
+from fpsolve.problem.landscape import Landscape
+from fpsolve.problem.problem import Problem, Start
+from fpsolve.problem.timetable import Timetable
 from fpsolve.problem.values import Number, vector
+from fpsolve.problem.walls import Wall
+from fpsolve.tasks.reading import read_problem
+from fpsolve.tasks.reversibility import find_landscape
+from fpsolve.tasks.soundness import SAMPLES, require_smooth, require_sound
 from fpsolve.tasks.support import Support
 
-SAMPLES = 2000
 MOST_FRAMES = 100_000
+CHECKED_TIMES = 8
 
-_regions: WeakKeyDictionary[Problem, Region] = WeakKeyDictionary()
+_settings: WeakKeyDictionary[Problem, "Setting"] = WeakKeyDictionary()
 
 
 class Setting:
     """Every rank holds the same one, and only making it is collective."""
 
     def __init__(self, problem: Problem, comm: Comm | None) -> None:
+        # A copy, so that the cache of settings does not keep the problem alive.
+        self.problem, self.comm = copy(problem), MPI.COMM_WORLD if comm is None else comm
+        equation, self.region = read_problem(problem, self.comm)
+        if not equation.timed:  # or else once the times are known
+            require_sound(equation, self.region, np.zeros(1))
+        walls = tuple(self._with_home(wall, equation) for wall in equation.walls)
+        self.equation = replace(
+            equation, walls=walls, landscape=find_landscape(equation, self.region)
+        )
+        self._supports: dict[tuple[float, bool], Support | None] = {}
+        self._checked_until = -1.0
+
+    @classmethod
+    def of(cls, problem: Problem, comm: Comm | None) -> "Setting":
+        """The one that an earlier task made, if there is one."""
         if not isinstance(problem, Problem):
             raise InputError(f"problem: expected a Problem, not a {type(problem).__name__}.")
-        self.problem, self.comm = problem, MPI.COMM_WORLD if comm is None else comm
-        known = all(self.comm.allgather(problem in _regions))
-        self.region = _regions[problem] if known else _read_region(problem, self.comm)
-        self.equation = problem.equation(self.region.dim)
-        if not known and self.region.bounded:
-            require_sound(self.equation, self.region)
-        _regions[problem] = self.region
+        comm, known = MPI.COMM_WORLD if comm is None else comm, _settings.get(problem)
+        if not all(comm.allgather(known is not None and known.comm == comm)):
+            _settings[problem] = cls(problem, comm)
+        return _settings[problem]
 
     def times(self, times: object) -> Floats:
         key = "transient.times"
@@ -61,6 +80,10 @@ class Setting:
             raise InputError(f"{key}: they must rise, with none twice and none below zero.")
         if values[0] == 0 and not isinstance(self.start, Formula):
             raise InputError(f"{key}: a point mass has no density at time 0. Begin later.")
+        if self.equation.timed and values[-1] > self._checked_until:
+            samples = self.timetable(values[-1]).samples(CHECKED_TIMES)
+            require_sound(self.equation, self.region, samples, values[-1])
+            self._checked_until = values[-1]
         return values
 
     def observables(self, formulas: Mapping[str, Number] | None) -> dict[str, Formula]:
@@ -76,7 +99,7 @@ class Setting:
 
     @cached_property
     def start(self) -> Start:
-        start = self.problem.start(self.equation)
+        start = self.problem.start(self.equation, self.region.periods, self.region.ends[:, 0])
         if isinstance(start, Formula):
             if self.region.bounded and not isinstance(start, Normal):
                 require_density(start, self._samples)
@@ -87,9 +110,14 @@ class Setting:
         )
         if not self.region.contains(point[None])[0]:
             raise InputError(f"{subject} is outside the domain. Give a point inside, or a density.")
-        energy = self.equation.energy
-        if not np.isfinite([energy(point), *energy.gradient(point)]).all():
-            raise InputError(f"{subject} is where the energy is singular. Move it a little.")
+        if not np.isfinite([self.equation.energy(point), *self.equation.drift(point)]).all():
+            raise InputError(
+                f"{subject} is where the energy or the drift is singular. Move it a little."
+            )
+        if len(walls := absorbers_at(self.equation, self.region, point)) > 1:
+            raise InputError(
+                f"{subject} lies on both {walls[0].name} and {walls[1].name}. Move it."
+            )
         return point
 
     @cached_property
@@ -109,22 +137,48 @@ class Setting:
             )
         return density_sampler(start, self._start_support.mesh.geometry)
 
+    @cached_property
+    def starts(self) -> Floats:
+        """A few points from the initial law."""
+        return self.sampler(np.arange(cloud.COUNT), plain_uniforms())
+
+    def timetable(self, end: float, guide: Guide | None = None) -> Timetable:
+        """With the coefficients watched where the density goes, if a guide tells that."""
+        points = self._samples
+        if self.equation.timed and (guide is not None or not self.region.bounded):
+            points = self.starts if guide is None else guide.points
+        return Timetable.of(self.equation, points, end)
+
     def guides(self, times: Floats) -> list[tuple[Floats, Guide]]:
         """Groups of times that one mesh can serve, each with its guide."""
-        starts = self.sampler(np.arange(cloud.COUNT), plain_uniforms())
-        return pilot.follow(self.equation, self.region, starts, times)
+        timetable = self.timetable(times[-1])
+        groups = pilot.follow(self.equation, self.region, self.starts, times, timetable)
+        for group, guide in groups:
+            self._require_spread(
+                guide.points[guide.reported][: cloud.COUNT], f"at t = {group[0]:g}"
+            )
+        return groups
 
-    def domain(self, guide: Guide | None, tolerance: float, free: bool) -> Triangulation | Cut:
-        """What the finite elements of a transient are made on; `free` if no grid was asked for."""
+    def domain(
+        self, guide: Guide | None, tolerance: float, free: bool, times: Floats
+    ) -> Triangulation | Cut:
+        """What the finite elements of a transient are made on; `free` if no grid was asked for.
+
+        The coefficients are checked in a cut at the `times`.
+        """
         region = self.region
         if region.mesh is not None:
             return region.mesh
         start = self.start
         # Only in 3D do the cells that fill an empty part of a finite box cost much.
         shrink = region.dim == 3 and free and isinstance(start, Normal | np.ndarray)
+        shrink = shrink and not self.equation.exits
         if guide is None or (region.bounded and not shrink):
             return Cut.whole(region.ends)
-        cut = Cut.around(guide, region.ends, tolerance, free, shrink)
+        cut = Cut.around(
+            guide, region.ends, tolerance, free, shrink & (region.periods == 0)[:, None]
+        )
+        cut = cut.including(self._homes)
         # The start's own tails reach beyond the pilots.
         if isinstance(start, Normal):
             across = np.linalg.inv(cut.axes).T @ start.factor
@@ -132,48 +186,76 @@ class Setting:
             cut = cut.including(start.mean + tail_reach(tolerance) * np.vstack([reach, -reach]))
         elif isinstance(start, Formula) and self._start_support is not None:
             cut = cut.including(self._start_support.mesh.points)
-        if not region.bounded:
-            require_sound(self.equation, cut.region())
+        for time in [] if region.bounded else times.tolist():
+            require_smooth(self.equation.at(time), cut.region())
         return cut
 
     def support(self, tolerance: float, may_turn: bool = True) -> Support | None:
-        """Where the Gibbs density lives, or None if there is none."""
-        if self.region.mesh is not None and self.region.mesh.pieces > 1:
+        """Where the steady state lives, or None if there is no single one."""
+        if (tolerance, may_turn) not in self._supports:
+            self._supports[tolerance, may_turn] = self._find_support(tolerance, may_turn)
+        return self._supports[tolerance, may_turn]
+
+    def _find_support(self, tolerance: float, may_turn: bool) -> Support | None:
+        equation, region, mesh = self.equation, self.region, self.region.mesh
+        # A free-energy table tells the weights of its islands.
+        islands = equation.gibbs is not None and isinstance(self.problem.domain, Box)
+        if (
+            equation.timed
+            or equation.drains
+            or (mesh is not None and mesh.pieces > 1 and not islands)
+        ):
             return None
-        return Support.find(self.equation, self.region, tolerance, may_turn, require_sound)
+        if equation.gibbs is not None:
+            return Support.find(equation.gibbs, region, tolerance, may_turn, equation)
+        if (guide := settle_flow(equation, region)) is None:
+            return None
+        self._require_spread(guide.points, "in the steady state")
+        if region.bounded:
+            return Support(None, guide, mesh or Cut.whole(region.ends))
+        cut = Cut.around(guide, region.ends, tolerance, may_turn).including(self._homes)
+        require_smooth(equation, cut.region())
+        return Support(None, guide, cut)
+
+    def _require_spread(self, points: Floats, when: str) -> None:
+        if self.equation.isotropic is not None:
+            return
+        spread = covariance(points)
+        flat = np.diag(spread) <= (1e-13 * np.abs(points).max(0)) ** 2 + 1e-200
+        if flat.any() or squareness(spread) < 1e-13:
+            along = self.equation.variables[int(flat.argmax())] if flat.any() else "some direction"
+            raise InputError(
+                f"{self.equation.noises[0, 0].key}: no noise spreads the mass along {along}, so "
+                f"there is no density {when}. Add noise there, or drop that variable."
+            )
+
+    def _with_home(self, wall: Wall, equation: Equation) -> Wall:
+        """With its point of reinjection checked, and brought onto the domain."""
+        if wall.reinject is None:
+            return wall
+        point = self.region.snap(wall.reinject[None])[0]
+        if not self.region.contains(point[None])[0]:
+            raise InputError(
+                f"{wall.key}.reinject: the point {place(point)} is outside the domain."
+            )
+        if others := absorbers_at(equation, self.region, point):
+            raise InputError(
+                f"{wall.key}.reinject: the point {place(point)} is on the absorbing wall "
+                f"{others[0].name}. Move it inside."
+            )
+        return replace(wall, reinject=point)
+
+    @property
+    def _homes(self) -> Floats:
+        homes = [wall.reinject for wall in self.equation.exits if wall.reinject is not None]
+        return np.reshape(homes, (len(homes), self.region.dim))
 
     @cached_property
     def _start_support(self) -> Support | None:
         assert isinstance(self.start, Formula)
-        as_energy = replace(
-            self.equation, energy=self.start.transformed("-log(max(a, 0))"), diffusion=1.0
-        )
+        as_energy = Landscape(self.start.transformed("-log(max(a, 0))"), 1.0)
         return Support.find(as_energy, self.region, 1e-7, may_turn=False)
 
     @cached_property
     def _samples(self) -> Floats:
         return self.region.scatter(SAMPLES)
-
-
-def require_sound(equation: Equation, region: Region) -> None:
-    """Refuse an energy that is not finite and continuous inside a bounded region."""
-    samples, energy = region.scatter(SAMPLES), equation.energy
-    energy.require_finite(energy(samples), samples)
-    equation.drift(samples)
-    require_continuous(energy, samples, region.contains, 1e-8 * equation.diffusion)
-
-
-def _read_region(problem: Problem, comm: Comm) -> Region:
-    if isinstance(problem.domain, Box):
-        return Region(problem.domain.ends(problem.numbers()))
-    path = Path(problem.domain.path)
-
-    def read() -> Triangulation:
-        from fpsolve.meshing.read import read_mesh  # meshio is slow to import
-
-        try:
-            return read_mesh(path)
-        except InputError as error:
-            raise InputError(f"domain.mesh: {error}") from None
-
-    return Region.of(on_root(comm, read))

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,22 +11,27 @@ from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, suggest
 from fpsolve.memory import job_memory, require_memory
 from fpsolve.parallel import Comm, one_thread
-from fpsolve.particles.dynamics import BlowUpError, Dynamics, Stream, legs
+from fpsolve.particles.dynamics import BlowUpError, Dynamics, ledger_rows
 from fpsolve.particles.philox import MOST_PARTICLES
+from fpsolve.particles.schedule import Schedule
 from fpsolve.particles.start import Sampler, density_sampler, plain_uniforms
 from fpsolve.particles.step_size import choose_step
+from fpsolve.particles.stepping import Leg
+from fpsolve.particles.swarm import Stream, Swarm
 from fpsolve.problem.problem import Problem
+from fpsolve.problem.timetable import Timetable
 from fpsolve.problem.values import Number, integer, positive
 from fpsolve.tasks.density import SteadyState
 from fpsolve.tasks.ensemble import Ensemble, Run, Snapshot
-from fpsolve.tasks.setting import Setting
+from fpsolve.tasks.resampling import space_sampler
+from fpsolve.tasks.setting import CHECKED_TIMES, Setting
 from fpsolve.tasks.solve import require_support
 
 log = logging.getLogger(__name__)
 
 COUNT = 1_000_000
 MOST_STEPS = 100_000_000
-SCHEMES = {"auto": "heun", "heun": "heun", "euler": "euler"}
+SCHEMES = ("auto", "heun", "euler")
 RETRIES = 2  # each with a quarter of the step, if a chosen step blows up
 
 
@@ -43,7 +48,7 @@ def simulate(
     comm: Comm | None = None,
 ) -> Ensemble:
     """Langevin particles at each time. Their positions are the same on any number of ranks."""
-    setting = Setting(problem, comm)
+    setting = Setting.of(problem, comm)
     clock = setting.times(times)
     simulator = Simulator(setting, count, seed, scheme, step, observables, kept=len(clock))
     run, snapshots = simulator.transient(clock, lambda snapshot: snapshot)
@@ -83,12 +88,15 @@ class Simulator:
         self.setting, self.observables = setting, setting.observables(observables)
         self.count = integer(count, "particles.count", 1, MOST_PARTICLES)
         self.seed = integer(seed, "particles.seed", 0, 2**63 - 1)
-        if scheme not in SCHEMES:
+        if not isinstance(scheme, str) or scheme not in SCHEMES:
             raise InputError(f"particles.scheme: it is not known. {suggest(str(scheme), SCHEMES)}")
-        self.scheme, parameters = SCHEMES[scheme], setting.equation.parameters
+        # With a noise that varies, Heun's second evaluation of the drift buys no order.
+        best = "euler" if setting.equation.diffusion.constant is None else "heun"
+        self.scheme, parameters = best if scheme == "auto" else scheme, setting.equation.parameters
+        rows = ledger_rows(setting.equation, setting.region)
         self.step = None if step is None else positive(step, "particles.step", parameters)
         require_memory(
-            8.0 * self.count * ((kept + 3) * setting.region.dim + 1),
+            8.0 * self.count * ((kept + 3) * setting.region.dim + 4 * rows + 1),
             job_memory(setting.comm, memory),
             f"particles.count: {self.count:,} particles",
             "Use fewer, or more nodes.",
@@ -96,45 +104,71 @@ class Simulator:
 
     def transient[T](self, times: Floats, keep: Callable[[Snapshot], T]) -> tuple[Run, list[T]]:
         """`keep` takes what is wanted from each snapshot, so that the rest can be dropped."""
-        dynamics, sampler = self._dynamics(), self.setting.sampler
+        setting, sampler = self.setting, self.setting.sampler
+        guide = None
+        if setting.equation.timed and times[-1]:
+            guide = setting.guides(times[-1:])[0][1]
+        timetable = setting.timetable(times[-1], guide)
+        dynamics = self._dynamics(setting.starts if guide is None else guide.points, timetable)
+        at_point = isinstance(setting.start, np.ndarray) and setting.region.mesh is not None
+        schedule = Schedule(timetable, not self.step, at_point and not self.step)
         step = self.step or (
-            choose_step(dynamics, sampler, times, self.count) if times[-1] else 1.0
+            choose_step(dynamics, sampler, times, schedule, self.count) if times[-1] else 1.0
         )
-        return self._run(dynamics, sampler, times, step, Stream.TRANSIENT, "initial", keep)
+        return self._run(dynamics, sampler, times, schedule, step, None, keep)
 
     def steady(self, steady: SteadyState) -> Snapshot:
-        """Relax from the initial law if that is within reach; else start at Gibbs, and stay."""
-        dynamics, support = self._dynamics(), require_support(self.setting, 1e-8)
-        settled = density_sampler(support.gibbs(1e-2), support.mesh.geometry)
+        """Relax from the initial law if that is within reach; else start settled, and stay."""
+        if steady.gibbs() is None:
+            settled = space_sampler(steady.space, steady.vector)
+        else:
+            support = require_support(self.setting, 1e-8)
+            settled = density_sampler(support.gibbs(1e-2), support.mesh.geometry)
         # Rounded, so that the digits that vary with the number of ranks decide nothing.
         relaxation = 2.0 ** math.ceil(
             -math.log2(np.clip(steady.relaxation_rate, 1e-100, 1e100)) - 0.3
         )
-        reach = int(np.clip(1e9 / self.count, 2000, 10_000))
-        step = self.step or choose_step(
-            dynamics, settled, np.array([2 * relaxation]), self.count, reach // 4
+        pilots, timetable = np.array([2 * relaxation]), self.setting.timetable(2 * relaxation)
+        some = settled(np.arange(1000), plain_uniforms())
+        dynamics, reach = (
+            self._dynamics(some, timetable),
+            int(np.clip(1e9 / self.count, 2000, 10_000)),
         )
-        plan = settled, min(2 * relaxation, reach // 2 * step), "steady"
-        if (needed := relaxation * self._relaxations(settled)) <= reach * step:
-            plan = self.setting.sampler, needed, "initial"
-        times = np.array([step * math.ceil(plan[1] / step)])
-        return self._run(dynamics, plan[0], times, step, Stream.STEADY, plan[2], lambda s: s)[1][0]
+        schedule = Schedule(timetable, not self.step)
+        step = self.step or choose_step(dynamics, settled, pilots, schedule, self.count, reach // 4)
+        sampler, start, spans = settled, "steady", [0.0, min(2 * relaxation, reach // 2 * step)]
+        # Fluxes and the mean velocity are counted in the second span.
+        if (needed := relaxation * self._relaxations(steady, some)) <= reach * step:
+            window = relaxation * bool(ledger_rows(self.setting.equation, self.setting.region))
+            sampler, start, spans = self.setting.sampler, "initial", [needed, window]
+        times = step * np.ceil(np.divide(spans, step)).cumsum()
+        return self._run(dynamics, sampler, times, schedule, step, start, lambda s: s)[1][0]
 
-    def _relaxations(self, settled: Sampler) -> float:
+    def _relaxations(self, steady: SteadyState, settled: Floats) -> float:
         """How many relaxation times bring the initial law within the noise of the steady one."""
-        energy, some = self.setting.equation.energy, np.arange(1000)
         try:
-            start = energy(self.setting.sampler(some, plain_uniforms())).max()
+            starts = self.setting.sampler(np.arange(1000), plain_uniforms())
         except InputError:
             if self.setting.problem.initial is not None:
                 raise
             return np.inf  # only the default start is at fault, which the user never chose
-        height = max(0.0, start - energy(settled(some, plain_uniforms())).mean())
-        return height / self.setting.equation.diffusion / 2 + math.log(20 * math.sqrt(self.count))
+        if (landscape := self.setting.equation.gibbs) is not None:
+            height = landscape.energy(starts).max() - landscape.energy(settled).mean()
+            height /= 2 * landscape.temperature
+        else:  # below its own error, the density cannot tell how far off the start is
+            ratio = steady(starts).min() / steady(settled).mean()
+            height = (
+                math.ceil(-math.log(ratio)) if ratio > (steady.error_estimate or 1e-4) else np.inf
+            )
+        return max(0.0, height) + math.log(20 * math.sqrt(self.count))
 
-    def _dynamics(self) -> Dynamics:
-        setting = self.setting
-        return Dynamics(setting.equation, setting.region, self.scheme == "heun", setting.comm)
+    def _dynamics(self, points: Floats, timetable: Timetable) -> Dynamics:
+        """`points` are typical of the particles."""
+        equation, region = self.setting.equation, self.setting.region
+        points = np.vstack([points, region.scatter(len(points) * region.bounded)])
+        times = timetable.samples(CHECKED_TIMES).tolist()
+        diffusivities = np.max([equation.at(time).diffusivities(points) for time in times], axis=0)
+        return Dynamics(equation, region, self.scheme == "heun", diffusivities, self.setting.comm)
 
     def require_reachable(self, end: float, step: float | None) -> None:
         if step is not None and end / step > MOST_STEPS:
@@ -148,41 +182,44 @@ class Simulator:
         dynamics: Dynamics,
         sampler: Sampler,
         times: Floats,
+        schedule: Schedule,
         step: float,
-        stream: Stream,
-        start: str,
+        steady_start: str | None,
         keep: Callable[[Snapshot], T],
     ) -> tuple[Run, list[T]]:
         for retries in range(RETRIES, -1, -1):
             self.require_reachable(times[-1], step)
+            start = steady_start or "initial"
             run = Run(self.count, self.seed, self.scheme, step, start, float(times[-1]))
+            stream = Stream.STEADY if steady_start else Stream.TRANSIENT
+            swarm = dynamics.release(sampler, run.count, run.seed, stream)
+            records = self._records(dynamics, swarm, schedule.legs(times, step), run)
             try:
-                return run, self._snapshots(dynamics, sampler, times, run, stream, keep)
+                if steady_start:
+                    return run, [keep(self._settled(run, *records, window=times[1] - times[0]))]
+                return run, [
+                    keep(Snapshot(self.setting, run, time, each, self.observables))
+                    for time, each in zip(times.tolist(), records, strict=True)
+                ]
             except BlowUpError as error:
                 if self.step is not None or not retries:
                     raise InputError(f"particles.step: {error}. Give a shorter step.") from None
                 step /= 4
         raise AssertionError("unreachable")
 
-    def _snapshots[T](
-        self,
-        dynamics: Dynamics,
-        sampler: Sampler,
-        times: Floats,
-        run: Run,
-        stream: Stream,
-        keep: Callable[[Snapshot], T],
-    ) -> list[T]:
-        swarm, kept = dynamics.release(sampler, run.count, run.seed, stream), []
-        schedules = [legs(span, run.step) for span in np.diff(times, prepend=0).tolist()]
-        steps, done = sum(leg[0] for schedule in schedules for leg in schedule), 0.0
+    def _settled(self, run: Run, *records: tuple[Floats, Floats], window: float) -> Snapshot:
+        snapshot = Snapshot(self.setting, run, None, records[1], self.observables)
+        if records[1][1].shape[1]:
+            snapshot.measure_rates(records[0], records[1][1], float(window))
+        return snapshot
+
+    def _records(
+        self, dynamics: Dynamics, swarm: Swarm, plan: list[list[Leg]], run: Run
+    ) -> Iterator[tuple[Floats, Floats]]:
+        steps, done = sum(leg.steps for legs in plan for leg in legs), 0.0
         log.info(f"{run.count:,} particles, {steps:,} {run.scheme} steps of {run.step:g}")
-        for time, schedule in zip(times.tolist(), schedules, strict=True):
-            for progress in dynamics.run(swarm, schedule):
+        for legs in plan:
+            for progress in dynamics.run(swarm, legs):
                 done += progress
                 log.debug("stepping", extra={"fraction": done / steps})
-            at = time if stream == Stream.TRANSIENT else None
-            kept.append(
-                keep(Snapshot(self.setting, run, at, dynamics.positions(swarm), self.observables))
-            )
-        return kept
+            yield dynamics.records(swarm)

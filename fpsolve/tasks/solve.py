@@ -5,21 +5,28 @@ from dataclasses import replace
 from functools import cache
 from typing import TypedDict, Unpack
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, ToleranceError
+from fpsolve.meshing.boundary import absorbers_at
 from fpsolve.meshing.gibbs import Gibbs
 from fpsolve.meshing.guide import Guide
 from fpsolve.parallel import Comm, one_thread
-from fpsolve.problem.problem import Problem
+from fpsolve.problem.formula import Formula
+from fpsolve.problem.problem import Problem, Start
 from fpsolve.problem.values import Number
-from fpsolve.solvers.adaptivity import Refiner
-from fpsolve.solvers.equilibrium import Equilibrium, SteadyEstimate
-from fpsolve.solvers.evolution import Evolution
-from fpsolve.solvers.numerics import check_numerics
+from fpsolve.solvers.adaptivity import Refiner, Task
+from fpsolve.solvers.assessment import Cause, SteadyEstimate
+from fpsolve.solvers.comparison import Comparison
+from fpsolve.solvers.equilibrium import Equilibrium
+from fpsolve.solvers.evolution import Evolution, in_one_ledger
+from fpsolve.solvers.frames import ROUNDING
+from fpsolve.solvers.numerics import Numerics, check_numerics
+from fpsolve.solvers.stationary import Stationary
 from fpsolve.tasks.density import Density, Solution, SteadyState
-from fpsolve.tasks.setting import Setting
+from fpsolve.tasks.setting import CHECKED_TIMES, Setting
 from fpsolve.tasks.support import Support
 
 SLOWEST_RATE = 1e-13  # times that of diffusion across the domain
@@ -47,54 +54,87 @@ def evolve(
     **options: Unpack[Options],
 ) -> Solution:
     """The density at each time, to the tolerance; or a `ToleranceError` with the best there is."""
-    setting = Setting(problem, comm)
+    setting = Setting.of(problem, comm)
     numerics = check_numerics(setting.region.dim, setting.comm, **options)
     clock, formulas, region = setting.times(times), setting.observables(observables), setting.region
     groups: Sequence[tuple[Floats, Guide | None]] = [(clock, None)]
     meshed = region.mesh is not None or (numerics.cells is not None and region.bounded)
     if numerics.adapt or not meshed:
         groups = setting.guides(clock)
-    outcomes = []
+    outcomes, comparison = [], compare_degrees(setting, numerics)
     # Each group starts from time zero: its mesh need not resolve what diffusion has since erased.
     for group, guide in groups:
-        domain = setting.domain(guide, numerics.tolerance, free=numerics.cells is None)
-        task = Evolution(setting.start, group, formulas, numerics, guide.earliest if guide else 0.0)
-        outcomes.append(
-            Refiner(setting.equation, domain, guide, numerics, setting.comm).solve(task)
+        timetable = setting.timetable(group[-1], guide)
+        samples = timetable.samples(CHECKED_TIMES if setting.equation.timed else 1)
+        domain = setting.domain(guide, numerics.tolerance, numerics.cells is None, samples)
+        earliest = (
+            guide.earliest
+            if guide and guide.earliest
+            else group[group.argmax() if not group[0] else 0] / 8
         )
+        task = Evolution(
+            *_onset(setting), group, timetable, formulas, numerics, comparison, earliest
+        )
+        refiner = Refiner(
+            setting.equation, region, domain, guide, numerics, setting.comm, samples.tolist()
+        )
+        outcomes.append(refiner.solve(task))
 
     @cache
     def gibbs() -> Gibbs | None:
         try:
-            support = setting.support(numerics.tolerance)
-            return None if support is None else support.gibbs(numerics.tolerance / 10)
+            support = setting.equation.gibbs and setting.support(numerics.tolerance)
+            return support.gibbs(numerics.tolerance / 10) if support else None
         except InputError:  # the energy is unsound somewhere that this density never goes
             return None
 
     limits = [outcome.limit for outcome in outcomes for _ in outcome.estimates]
     estimates = [estimate for outcome in outcomes for estimate in outcome.estimates]
+    if len(outcomes) > 1 and (setting.equation.exits or setting.equation.kills):
+        estimates = in_one_ledger(estimates)
     pairs = zip(estimates, clock.tolist(), strict=True)
     densities = [Density(setting, estimate, time, gibbs) for estimate, time in pairs]
     for index, density in enumerate(densities if numerics.estimate else []):
         doubt = _unseen_leak(density, numerics.tolerance)
         if doubt > max(numerics.tolerance, density.error_estimate or 0.0):
-            error, cause = doubt + (density.error_estimate or 0.0), "leaks too slow to compute"
-            doubted = replace(density.estimate, error=error, cause=cause)
-            densities[index], limits[index] = (
-                Density(setting, doubted, density.time, gibbs),
-                "rounding",
-            )
+            error = doubt + (density.error_estimate or 0.0)
+            doubted = replace(density.estimate, error=error, cause=Cause.LEAKS)
+            densities[index] = Density(setting, doubted, density.time, gibbs)
+            limits[index] = "rounding"
     return _judged(Solution(clock, densities), densities, limits, numerics.tolerance)
+
+
+def compare_degrees(setting: Setting, numerics: Numerics) -> Comparison:
+    """Only whole faces of a box, with no slanted noise, are sure to make no singularity."""
+    equation, region = setting.equation, setting.region
+    slanted = any(
+        equation.diffusion[i, j].constant != 0 for i in range(region.dim) for j in range(i)
+    )
+    plain = all(wall.where is None and wall.reinject is None for wall in equation.walls)
+    regular = (
+        region.dim == 1 or not equation.exits or (plain and region.mesh is None and not slanted)
+    )
+    return Comparison(numerics.degree is not None, not regular)
+
+
+def _onset(setting: Setting) -> tuple[Start | None, Floats]:
+    """What is left of the start, and what each sink has taken, the moment after time zero."""
+    start, exits = setting.start, setting.equation.exits
+    taken = np.zeros(len(exits) + 2)
+    if isinstance(start, Formula) or not (
+        walls := absorbers_at(setting.equation, setting.region, start)
+    ):
+        return start, taken
+    taken[exits.index(walls[0])] = 1
+    return walls[0].reinject, taken
 
 
 def _unseen_leak(density: Density, tolerance: float) -> float:
     """The mass that may have crossed barriers at a rate that is lost in rounding, at any degree."""
-    most = SLOWEST_RATE * (density.time or 0.0) / density.space.diffusion_time
-    return (
-        most
-        if most <= tolerance
-        else min(most, 2.0 if density.gibbs_distance is None else density.gibbs_distance)
-    )
+    most = SLOWEST_RATE * (density.time or 0.0) / density.space.diffusion_time()
+    if most <= tolerance or density.mass < ROUNDING:
+        return min(most, tolerance / 2)
+    return min(most, 2.0 if density.gibbs_distance is None else density.gibbs_distance)
 
 
 @one_thread()
@@ -106,17 +146,26 @@ def steady_state(
     **options: Unpack[Options],
 ) -> SteadyState:
     """The solution of the stationary equation, to the tolerance; or a `ToleranceError`."""
-    setting = Setting(problem, comm)
+    setting = Setting.of(problem, comm)
     numerics = check_numerics(setting.region.dim, setting.comm, **options)
     support = require_support(setting, numerics.tolerance, may_turn=numerics.cells is None)
-    formulas = setting.observables(observables)
-    refiner = Refiner(setting.equation, support.domain, support.guide, numerics, setting.comm)
-    outcome = refiner.solve(Equilibrium(numerics, support.outside))
+    formulas, region = setting.observables(observables), setting.region
+    refiner = Refiner(
+        setting.equation, region, support.domain, support.guide, numerics, setting.comm
+    )
+    task: Task
+    if support.landscape is None:
+        comparison = compare_degrees(setting, numerics)
+        task = Stationary(support.home, formulas, numerics, comparison, region.periodic)
+    else:
+        task = Equilibrium(support.landscape, numerics, support.outside)
+    outcome = refiner.solve(task)
     (estimate,), limit = outcome.estimates, outcome.limit
     assert isinstance(estimate, SteadyEstimate)
     # The Gibbs density has its tails right, where the finite elements have only rounding.
-    for name, formula in formulas.items():
-        value, error = support.expectation(estimate.gibbs, formula, numerics.tolerance / 10)
+    for name, formula in formulas.items() if (gibbs := estimate.gibbs) else ():
+        assert gibbs is not None
+        value, error = support.expectation(gibbs, formula, numerics.tolerance / 10)
         estimate.observables[name] = value
         if estimate.error is not None and error > estimate.error:
             estimate = replace(estimate, error=error, cause=f"the observable {name}")
@@ -126,17 +175,37 @@ def steady_state(
 
 
 def require_support(setting: Setting, tolerance: float, may_turn: bool = True) -> Support:
+    equation, mesh = setting.equation, setting.region.mesh
+    if equation.timed:
+        typed = [equation.energy, *equation.forces, *equation.noises, *equation.coefficients]
+        raise InputError(
+            f"steady: {next(each.key for each in typed if each.timed)} depends on the time t, so "
+            "there is no steady state. Use [transient] with a long time."
+        )
+    if equation.drains:
+        keys = [wall.key for wall in equation.exits if wall.reinject is None] or [
+            "equation.killing"
+        ]
+        raise InputError(
+            f"steady: all the mass is lost through {keys[0]} in the end, so there is no steady "
+            "state. Let each absorbing or reactive wall reinject, with no killing, or use [transient]."
+        )
+    for axis, name in enumerate(equation.variables):
+        if equation.diffusion[axis, axis].constant == 0 == equation.drift[axis].constant:
+            raise InputError(f"steady: {name} never changes, so there is no single steady state.")
     if (support := setting.support(tolerance, may_turn)) is not None:
         return support
-    if (mesh := setting.region.mesh) is not None:
+    if mesh is not None:
         raise InputError(
             f"steady: the mesh has {mesh.pieces} pieces that share no facet, so there is no single "
             "steady state. If they should touch, merge the nodes that coincide."
         )
+    reason = "exp(-energy/diffusion) has no finite integral over the domain"
     raise InputError(
-        "steady: there is no steady state, since exp(-energy/diffusion) has no finite integral "
-        "over the domain, or reaches too far for any mesh. Give the box finite ends, or an energy "
-        "that confines along every axis."
+        "steady: there is no steady state, since "
+        f"{reason if equation.descends else 'the density spreads or runs away for ever'}, or "
+        "reaches too far for any mesh. Give the box finite ends, or a drift that confines along "
+        "every axis."
     )
 
 

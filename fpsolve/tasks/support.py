@@ -1,12 +1,12 @@
-"""Where exp(-E/D) has its mass."""
+"""Where a steady state has its mass."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from mpi4py import MPI
 
+from fpsolve.arrays import Floats
 from fpsolve.errors import InputError
 from fpsolve.meshing.cubature import integrate
 from fpsolve.meshing.cut import Cut, enclose
@@ -15,9 +15,11 @@ from fpsolve.meshing.guide import Guide
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.particles.wells import settle
+from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
-from fpsolve.problem.problem import Equation
+from fpsolve.problem.landscape import Landscape
 from fpsolve.solvers.first_mesh import grid_counts, refine_around
+from fpsolve.tasks.soundness import require_smooth
 
 # The mesh for integrals is the one that this degree would want at this tolerance.
 DEGREE, ACCURACY, MOST_CELLS = 8, 1e-2, 20_000
@@ -25,7 +27,7 @@ DEGREE, ACCURACY, MOST_CELLS = 8, 1e-2, 20_000
 
 @dataclass(frozen=True, eq=False)
 class Support:
-    equation: Equation
+    landscape: Landscape | None  # if the state is its Gibbs density
     guide: Guide
     domain: Triangulation | Cut
     outside: float = 0.0  # the mass beyond the cut
@@ -33,22 +35,25 @@ class Support:
     @classmethod
     def find(
         cls,
-        equation: Equation,
+        landscape: Landscape,
         region: Region,
         tolerance: float,
         may_turn: bool,
-        check: Callable[[Equation, Region], None] | None = None,
+        checked: Equation | None = None,
     ) -> "Support | None":
-        """None if the integral is not finite. `check` sees the first cut of an infinite box."""
-        guide = settle(equation, region, tolerance)
+        """Of a Gibbs density; None if that has no finite integral.
+
+        An equation may be `checked` in the first cut of an infinite box.
+        """
+        guide = settle(landscape, region, tolerance)
         if guide is None:
             return None
         if region.bounded:
-            return cls(equation, guide, region.mesh or Cut.whole(region.ends))
+            return cls(landscape, guide, region.mesh or Cut.whole(region.ends))
         cut = Cut.around(guide, region.ends, tolerance, may_turn)
-        if check is not None:
-            check(equation, cut.region())
-        core = cls(equation, guide, cut)
+        if checked is not None:
+            require_smooth(checked, cut.region())
+        core = cls(landscape, guide, cut)
         # Far less than the tolerance, since moments weigh the tails.
         found = enclose(core.gibbs(1e-2), cut, 1.0, tolerance / 1000, 0.01)
         if found is None:
@@ -63,9 +68,17 @@ class Support:
             mesh = mesh.mesh(grid_counts(mesh, self.guide, DEGREE, ACCURACY))
         return refine_around(mesh, self.guide, DEGREE, ACCURACY, MOST_CELLS)
 
+    @property
+    def home(self) -> Floats:
+        """One of the guide's points, where they lie thickest."""
+        points = self.guide.points[:: 1 + len(self.guide.points) // 300]
+        offsets = points[:, None] - points
+        return points[np.exp(-np.vecdot(offsets @ self.guide.metric, offsets)).sum(1).argmax()]
+
     def gibbs(self, tolerance: float) -> Gibbs:
         """Every rank finds the same one by itself."""
-        return normalise(self.equation, self.mesh.geometry, tolerance, MPI.COMM_SELF)[0]
+        assert self.landscape is not None
+        return normalise(self.landscape, self.mesh.geometry, tolerance, MPI.COMM_SELF)[0]
 
     def expectation(self, gibbs: Gibbs, formula: Formula, tolerance: float) -> tuple[float, float]:
         """A formula's integral against `gibbs`, and its relative error, even in a far tail."""

@@ -9,9 +9,9 @@ from fpsolve.errors import InputError
 from fpsolve.parallel import on_root, one_thread
 from fpsolve.spaces.histogram import Subcells
 from fpsolve.spaces.space import Space
-from fpsolve.tasks.density import Density, Solution
+from fpsolve.tasks.density import Density, Solution, SteadyState
 from fpsolve.tasks.ensemble import Ensemble, Snapshot
-from fpsolve.validation.chi_square import Test, Validation, compare
+from fpsolve.validation.chi_square import Mean, Test, Validation, compare
 
 FEWEST_PARTICLES = 100
 
@@ -65,18 +65,41 @@ class Validator:
         )
 
         def judge() -> Test:
-            centres, chances, errors, counts = map(np.concatenate, zip(*parts or [], strict=True))
+            centres, *columns = map(np.concatenate, zip(*parts or [], strict=True))
             order = np.lexsort(centres.T.astype(np.float32))  # as on any other number of ranks
-            return compare(
-                snapshot.time,
-                centres[order],
-                chances[order],
-                errors[order],
-                counts[order],
-                self._count,
-            )
+            rows = np.vstack([np.column_stack(columns)[order], *_losses(density, snapshot)])
+            means = _means(density, snapshot)
+            return compare(snapshot.time, centres[order], *rows.T, self._count, means)
 
         return Histogram(subcells, chances, counts / self._count, on_root(comm, judge))
+
+
+def _losses(density: Density, snapshot: Snapshot) -> list[tuple[float, float, float]]:
+    """For each way to be lost for good: its chance, the error of that, and its particles."""
+    equation, error = density.setting.equation, min(density.error_estimate or 0.0, 1.0)
+    names = [wall.name for wall in equation.exits if wall.reinject is None]
+    pairs = [(density.absorbed[name], snapshot.absorbed.get(name, 0.0)) for name in names]
+    pairs += [(density.killed, snapshot.killed)] * equation.kills
+    return [(chance, error, round(share * snapshot.run.count)) for chance, share in pairs]
+
+
+def _means(density: Density, snapshot: Snapshot) -> list[Mean]:
+    """How often particles were reinjected, and how far they went round each period."""
+    error, means = min(density.error_estimate or 0.0, 1.0), []
+    if (density.time is None) != (snapshot.time is None):
+        return []
+    for name, (found, variance) in snapshot.passages.items():
+        expected = density.flux.get(name, 0.0) * snapshot.window or density.absorbed.get(name, 0.0)
+        # Rare passages are like Poisson's, even if none was seen.
+        variance = max(variance, expected * (expected < 0.1))
+        means.append(
+            Mean(expected, error * max(expected, 1.0 if density.time else 0.0), found, variance)
+        )
+    if isinstance(density, SteadyState) and snapshot.window:
+        for axis in density.setting.region.periodic:
+            expected = density.mean_velocity[axis] * snapshot.window
+            means.append(Mean(expected, error * abs(expected), *snapshot.travels[axis]))
+    return means
 
 
 def _errors(density: Density, chances: Floats, subcells: Subcells) -> Floats:

@@ -1,6 +1,8 @@
 """Pearson's test of one histogram against one density."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -22,10 +24,28 @@ class Test:
     total_variation: float
 
 
+class Mean(NamedTuple):
+    """Of a number that each particle has."""
+
+    expected: float
+    error: float  # of that
+    found: float
+    variance: float
+
+
 def compare(
-    time: float | None, centres: Floats, chances: Floats, errors: Floats, counts: Ints, count: int
+    time: float | None,
+    centres: Floats,
+    chances: Floats,
+    errors: Floats,
+    counts: Floats,
+    count: int,
+    means: Sequence[Mean] = (),
 ) -> Test:
-    """Each subcell has a centre, the density's integral, the error of that, and its particles."""
+    """Each subcell has a centre, the density's integral, the error of that, and its particles.
+
+    Rows beyond the centres are ways to be lost. The `means` are tested too, by Bonferroni's rule.
+    """
     labels = _bins(centres, np.maximum(chances, 0), count)
     chances, errors, found = (np.bincount(labels, each) for each in (chances, errors, counts))
     expected = count * np.maximum(chances, LEAST_EXPECTED / 2 / count)
@@ -35,13 +55,20 @@ def compare(
     sampling = special.chdtrc(freedom, statistic)
     allowed = max(sampling, 1 - special.chndtr(statistic, freedom, noncentrality))
     variation = np.abs(found / count - chances).sum() / 2
-    return Test(time, len(found), float(allowed), float(sampling), float(variation))
+    for mean in means:
+        gap, noise = abs(mean.found - mean.expected), np.sqrt(mean.variance / count) + 1e-300
+        sampling = min(sampling, 2 * special.ndtr(-gap / noise))
+        allowed = min(allowed, 2 * special.ndtr(-max(gap - mean.error, 0) / noise))
+    allowed, sampling = (min(1.0, float(p) * (1 + len(means))) for p in (allowed, sampling))
+    return Test(time, len(found), allowed, sampling, float(variation))
 
 
 def _bins(centres: Floats, chances: Floats, count: int) -> Ints:
     """Compact groups of subcells with about equal chances, made without a look at the particles."""
-    parts = int(np.clip(count // (2 * LEAST_EXPECTED), 2, MOST_BINS))
-    labels = bisect(centres, chances, parts)
+    living, losses = chances[: len(centres)], len(chances) - len(centres)
+    parts = int(np.clip(round(count * living.sum()) // (2 * LEAST_EXPECTED), 2, MOST_BINS))
+    labels = np.append(bisect(centres, living, parts), parts + np.arange(losses))
+    parts += losses
     # Labels that are close in number are close in space, so a thin bin joins the next.
     merged, current, filled = np.zeros(parts, np.int64), 0, 0.0
     for label, chance in enumerate(np.bincount(labels, chances, parts)):

@@ -1,0 +1,72 @@
+"""A cloud that settles where any drift holds a density, and shows where the steady state lives."""
+
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.meshing.guide import Guide, balanced_inverse, covariance
+from fpsolve.meshing.region import Region
+from fpsolve.particles.cloud import COUNT, MOST_STEPS
+from fpsolve.particles.tracer import LONGEST, Tracer
+from fpsolve.problem.equation import Equation
+
+NEWTON_STEPS = 100
+LONGEST_ARM = 1e6  # the cloud's extent over its typical detail; no mesh could follow more
+
+
+@np.errstate(all="ignore")
+def settle_flow(equation: Equation, region: Region) -> Guide | None:
+    """Points on each attractor, or None if the cloud runs away or spreads for ever."""
+    homes = [wall.reinject for wall in equation.exits if wall.reinject is not None]
+    seeds = np.vstack([*homes, rest_points(equation, region)])
+    if region.bounded:
+        seeds = np.vstack(
+            [np.resize(seeds, (COUNT // 4 * bool(len(seeds)), region.dim)), region.scatter(COUNT)]
+        )
+    elif not len(seeds):
+        seeds = np.clip(np.zeros((1, region.dim)), *region.ends.T)
+    cloud = Tracer(
+        equation, region, np.resize(seeds, (max(COUNT, len(seeds)), region.dim)), np.zeros(1)
+    )
+    sizes = np.abs(cloud.jacobians).sum((1, 2))
+    widths = np.ptp(region.ends, axis=1)
+    crossing = (widths**2 / equation.diffusivities(cloud.points)).min()
+    steps = np.minimum(0.01 / np.where(sizes > 0, sizes, 1e15), crossing / 100)
+    longest = crossing / 20 if region.bounded else 1e100
+    extents, clouds = [], []
+    for count in range(MOST_STEPS):
+        points, local, miss = cloud.propose(steps)
+        cloud.move(points, local, miss < 2)
+        cloud.linearise(0.0)
+        steps = np.minimum(steps * np.where(miss < 0.3, 3, np.where(miss < 2, 1, 1 / 4)), longest)
+        extents.append(np.ptp(cloud.points, axis=0))
+        if count % 8 == 7:
+            clouds.append((cloud.points, cloud.local))
+        if count > 40 and (steps * np.abs(cloud.jacobians).sum((1, 2)) > LONGEST).all():
+            break
+    points, local = (np.concatenate(each) for each in zip(*clouds[-3:], strict=True))
+    precisions = balanced_inverse(local) + balanced_inverse(covariance(points))
+    detail = np.quantile(np.diagonal(precisions, axis1=1, axis2=2), 0.9, axis=0) ** -0.5
+    spreads = extents[-1] > np.minimum(
+        1e3 * np.max(extents[: len(extents) * 3 // 4], 0), LONGEST_ARM * detail
+    )
+    if (np.isinf(widths) & (spreads | ~(np.abs(points).max(0) < 1e30))).any():
+        return None
+    return Guide(points, np.nan_to_num(precisions), np.zeros(len(points), bool))
+
+
+def rest_points(equation: Equation, region: Region) -> Floats:
+    """Some of the zeros of the drift, by Newton's method from starts at every scale."""
+    points = region.scatter(2 * COUNT)
+    for _ in range(NEWTON_STEPS):
+        drift, jacobians = equation.drift(points), equation.drift.jacobian(points)
+        regular = np.abs(np.linalg.det(jacobians)) > 0
+        regular &= np.isfinite(jacobians).all((1, 2)) & np.isfinite(drift).all(1)
+        steps = np.linalg.solve(jacobians[regular], drift[regular, :, None])[..., 0]
+        points = region.wrap(points[regular] - steps)
+        arrived = (np.abs(steps) <= 1e-9 * np.abs(points).max(1, keepdims=True) + 1e-30).all(1)
+        if arrived.all():
+            break
+    points = points[arrived & np.isfinite(points).all(1)]
+    points = points[region.contains(points)]
+    scales = np.abs(points).max(0, initial=1e-300)
+    return points[np.unique((points / scales).round(6) + 0.0, axis=0, return_index=True)[1]]

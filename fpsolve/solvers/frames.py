@@ -1,0 +1,71 @@
+"""What the integrators in time yield, and who watches them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fpsolve.arrays import Bools, Floats
+from fpsolve.spaces.space import Space
+
+ROUNDING = 1e-12  # of the initial mass: no error below this is asked for, however little is left
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A density as a combination of vectors, which the frames of one window share."""
+
+    basis: Floats
+    coefficients: Floats
+    taken: Floats  # by each sink, so far
+    error: float = 0.0  # relative, from the integration in time
+
+    @classmethod
+    def of(cls, vector: Floats, taken: Floats, error: float = 0.0) -> "Frame":
+        return cls(vector[None], np.ones(1), taken, error)
+
+    @property
+    def vector(self) -> Floats:
+        return self.coefficients @ self.basis
+
+
+@dataclass(frozen=True, eq=False)
+class Watch:
+    """Sees the density on its way, at about these times."""
+
+    times: Floats
+    see: Callable[[Floats, float, bool], None]  # the vector, its error, and whether it is carried
+
+
+def size_of(space: Space, vector: Floats) -> float:
+    """About its L1 norm."""
+    return float(space.dot(np.abs(space.volumes), np.abs(vector)))
+
+
+def has_blown_up(space: Space, vector: Floats) -> bool:
+    """A Galerkin solution on a mesh that is far too coarse for the drift can grow without bound."""
+    return not size_of(space, vector) < 30
+
+
+def never_rising(frames: Iterable[tuple[Space, Frame]], returning: Bools) -> list[Frame]:
+    """The nearest frames in which no sink gives back, and the mass does not rise.
+
+    High-order elements have no maximum principle, so a flux that is zero may come out a little
+    below. What this changes, and any gap in the balance, is added to each frame's error.
+    """
+    mass, taken, mended = 1.0, np.zeros(len(returning)), []
+    for space, frame in frames:
+        found = float(space.dot(space.volumes, frame.vector))
+        left = min(max(found, 0.0), mass)
+        gains = np.maximum(frame.taken - taken, 0)
+        lost = np.where(returning, 0, gains)
+        if not lost.any():  # there is nowhere for it to have gone
+            left = mass if mass > ROUNDING else left
+        else:
+            gains = np.where(returning, gains, lost * ((mass - left) / lost.sum()))
+        mass, taken = left, taken + gains
+        change = np.abs(taken - frame.taken).max() + abs(left - found)
+        coefficients = frame.coefficients * (left / found if found else 1.0)
+        error = frame.error + float(change)
+        mended.append(replace(frame, coefficients=coefficients, taken=taken, error=error))
+    return mended

@@ -1,0 +1,166 @@
+"""What a mesh needs for an equation's walls and coefficients, whatever the density may be."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fpsolve.arrays import Bools, Floats, Ints
+from fpsolve.errors import InputError
+from fpsolve.meshing.boundary import facet_labels, wall_seams
+from fpsolve.meshing.cells import Cells, quadrature
+from fpsolve.meshing.cut import Cut
+from fpsolve.meshing.features import hidden_features, hidden_seams
+from fpsolve.meshing.refinement import fit, refine
+from fpsolve.meshing.region import Region
+from fpsolve.meshing.rules import changes_sign
+from fpsolve.meshing.triangulation import Triangulation
+from fpsolve.problem.equation import Equation
+from fpsolve.problem.formula import Formula
+from fpsolve.spaces.operator import CUT
+
+MOST_HALVINGS = 40
+
+
+class Preparation:
+    def __init__(self, equation: Equation, region: Region, times: Sequence[float]) -> None:
+        self._equation, self._region, self._times = equation, region, times
+        self._sources = [wall.reinject for wall in equation.exits if wall.reinject is not None]
+        self._wall_seams = [seam for seam in wall_seams(equation, region) if not seam.timed]
+        self._seams = [seam for seam in equation.seams if not seam.timed]
+        if equation.dim == 1:  # the density has a kink where mass comes back
+            x = equation.variables[0]
+            self._seams += [
+                equation.formula(f"{x} - {at!r}", "")
+                for (at,) in map(np.ndarray.tolist, self._sources)
+            ]
+
+    def fit(self, mesh: Triangulation, inside: bool) -> tuple[Triangulation, Ints]:
+        """To the ends of the walls, and if asked to the seams `inside`."""
+        return fit(mesh, self._seams if inside else [], self._wall_seams)
+
+    def outlets(self, mesh: Triangulation, cut: Cut | None) -> dict[int, Bools]:
+        """The boundary facets of each sink."""
+        equation = self._equation
+        labels = facet_labels(equation, self._region, mesh) if equation.exits else None
+        walls = (equation.walls.index(wall) for wall in equation.exits)
+        found = {sink: np.equal(labels, wall) for sink, wall in enumerate(walls)}  # type: ignore[arg-type]
+        # A false wall against a drift that is no gradient would make the solve unstable.
+        if cut is not None and cut.open.any() and equation.landscape is None:
+            found[CUT] = cut.opens(mesh.boundary.vertices).any(1)
+        return found
+
+    def expose(
+        self, mesh: Triangulation, metric: Floats, degree: int, tolerance: float, most: float
+    ) -> Triangulation:
+        """Refine until no coefficient has a feature, nor the boundary a window, that is unseen.
+
+        Solves of any degree would miss it alike, however little mass there is around it.
+        """
+        for _ in range(MOST_HALVINGS):
+            formula, hidden = self._hidden(mesh, degree, tolerance)
+            if formula is None:
+                return mesh
+            finer = refine(mesh, mesh.dim * hidden, metric)[0]
+            if finer is mesh or len(finer.cells) > most:
+                break
+            mesh = finer
+        assert formula is not None
+        raise InputError(
+            f"{formula.key}: near {formula.where(mesh.geometry[hidden].centres()[0])} it has a "
+            "feature that is too narrow for the mesh. Widen it, or allow a finer mesh."
+        )
+
+    def grade(
+        self, mesh: Triangulation, metric: Floats, degree: int, tolerance: float, most: float
+    ) -> Triangulation:
+        """Towards the singular points, by as much as they usually need."""
+        if not (singular := self.singular(mesh)).any():
+            return mesh
+        # The errors go as h / degree^2 at a rim, h / degree at a source, and there in 3D as sqrt(h).
+        wanted = tolerance * degree / 2
+        wanted = wanted**2 if mesh.dim == 3 and self._sources else wanted
+        sizes = np.ptp(mesh.geometry.vertices[singular], axis=1) / np.ptp(mesh.bounds, axis=0)
+        return self.sharpen(mesh, metric, int(np.log2(sizes.max() / wanted)), most)
+
+    def sharpen(
+        self, mesh: Triangulation, metric: Floats, times: int, most: float
+    ) -> Triangulation:
+        """Halve the cells at the singular points so many times."""
+        for _ in range(times):
+            finer = refine(mesh, mesh.dim * self.singular(mesh), metric)[0]
+            if len(finer.cells) > most:
+                break
+            mesh = finer
+        return mesh
+
+    def singular(self, mesh: Triangulation) -> Bools:
+        """The cells at a source, or where an absorbing wall meets another at an obtuse angle."""
+        touched = np.zeros(len(mesh.points), bool)
+        if mesh.dim == 1 or not self._equation.exits:
+            return np.zeros(len(mesh.cells), bool)
+        absorbs = np.array([*(wall.kind == "absorbing" for wall in self._equation.walls), False])
+        absorbs = absorbs[facet_labels(self._equation, self._region, mesh)]
+        vertices = (
+            mesh.boundary_vertices if mesh.twins is None else mesh.twins[mesh.boundary_vertices]
+        )
+        # For each vertex and each kind of facet at it: their number, normals and centres.
+        sums, each = np.zeros((2, len(mesh.points), 1 + 2 * mesh.dim)), np.ones((len(absorbs), 1))
+        rows = np.hstack([each, mesh.normals, mesh.boundary.centres()])
+        np.add.at(sums, (1 * absorbs[:, None], vertices), rows[:, None])
+        rim = np.flatnonzero(sums[..., 0].all(0))
+        normals, centres = np.split(sums[:, rim, 1:] / sums[:, rim, :1], 2, axis=-1)
+        flat = np.vecdot(*normals) > 0.05
+        touched[rim] = flat | (np.vecdot(centres[1] - centres[0], normals[0]) > 0)
+        singular = touched[mesh.glued].any(1)
+        if self._sources:
+            cells = mesh.locator(np.array(self._sources))[0]
+            near = mesh.glued[cells[cells >= 0]]
+            singular |= np.isin(mesh.glued, near).any(1)
+        return singular
+
+    def _hidden(
+        self, mesh: Triangulation, degree: int, tolerance: float
+    ) -> tuple[Formula | None, Ints]:
+        """The first formula with an unseen feature, and a 1 for each cell that has it."""
+        cells, seen_at = mesh.geometry, quadrature(mesh.dim, 2 * degree + 1)[0]
+        for equation in map(self._equation.at, self._times):
+            pushes = [*equation.forces, *equation.diffusion, equation.killing]
+            if all(each.uniform for each in pushes) and not self._wall_seams:
+                continue
+            sizes = np.ptp(cells.vertices, axis=1)
+            diffusion = equation.diffusivities(cells.centres())
+            pace = (diffusion / sizes**2).max(1)
+            # What is too weak to matter: a drift, a change in D and a death rate.
+            scales = [
+                *(pace * sizes.T / 10),
+                *[diffusion.max() / 100] * mesh.dim**2,
+                pace * tolerance,
+            ]
+            for formula, scale in zip(pushes, scales, strict=True):
+                hidden = np.zeros(len(cells), bool)
+                if not formula.tabulated:
+                    hidden = hidden_features(formula, cells, seen_at, scale)
+                for seam in formula.steps:
+                    hidden |= _stray(seam, cells, mesh.glued)
+                if hidden.any():
+                    return formula, 1 * hidden
+            for seam in self._wall_seams:
+                owners = mesh.boundary_owners[0][
+                    _stray(seam, mesh.boundary, mesh.boundary_vertices)
+                ]
+                if len(owners):
+                    return seam, 1 * np.isin(np.arange(len(cells)), owners)
+        return None, np.zeros(0, np.int64)
+
+
+def _stray(seam: Formula, cells: Cells, vertices: Ints) -> Bools:
+    """The cells with a part of the seam that no vertex near them shows."""
+    if seam.uniform:
+        return np.zeros(len(cells), bool)
+    values = seam(cells.vertices)
+    crossed = changes_sign(values)
+    # A vertex on the seam shows it too, if there are others on both sides.
+    signs = np.zeros((2, vertices.max() + 1), bool)
+    for side, beyond in zip(signs, (values.min(1) < 0, values.max(1) > 0), strict=True):
+        side[vertices[beyond & (crossed | (values == 0).any(1))]] = True
+    return hidden_seams(seam, cells) & ~signs.all(0)[vertices].any(1)

@@ -1,0 +1,84 @@
+"""K, reduced to the chances of passing between a few states. They stay accurate however small.
+
+Rounding acts like a death rate of about 1e-16 times K, and swamps any slower passage over a barrier.
+So each well gets a pin: a node that takes up mass, and puts it back in the same place. With what is
+put back left out, K is well conditioned. Each small chance is then read off where it arrives, and
+never as a difference.
+"""
+
+from contextlib import ExitStack
+
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.solvers.indicators import roughness
+from fpsolve.spaces.operator import CUT, Operator
+
+MOST_PINS = 32
+FEWEST_MOVES = 1e9  # a fine mesh takes this many with no barrier at all
+
+
+class Reduction(ExitStack):
+    """For a `with` block. The *states* are the pins, then the walls that reinject."""
+
+    def __init__(self, operator: Operator, pin: Floats, rounding: float | None) -> None:
+        """Pins are added until the relative error is about `rounding`; with None, there is one."""
+        super().__init__()
+        self.operator, self.space, self.pins = operator, operator.space, pin[None]
+        space = self.space
+        while True:
+            solver, self._paces = operator.pinned_solver(self.pins.sum(0))
+            self._solve = self.enter_context(solver)
+            if rounding is None or len(self.pins) == MOST_PINS:
+                break
+            # Mass that starts anywhere piles up in a well with no pin.
+            stay = np.abs(self._solve(space.volumes / space.dot(space.volumes, space.ones), 1e-3))
+            if space.dot(self._paces, stay) < max(rounding / 1e-16, FEWEST_MOVES):
+                break
+            vertices = space.numbering.gather(stay * (1 - self.pins.sum(0)))
+            self.pins = np.vstack([self.pins, space.peak(vertices[:, : space.partition.dim + 1])])
+            self.close()
+        # The outflow through a cut goes to the first pin.
+        walls = operator.returning.copy()
+        walls[CUT] = False
+        self._catches = np.vstack([self.pins * self._paces, operator.sinks[walls]])
+        self._catches[0] += operator.sinks[CUT]
+        self.stays = np.array([self._solve(load) for load in (*self.pins, *space.reinjections)])
+        self.chances = space.dot(self._catches, self.stays.T)  # [to, from]
+
+    def steady(self) -> Floats:
+        """The solution of K q = 0 with mass 1, by Grassmann, Taksar and Heyman's elimination."""
+        chances, visits = self.chances.copy(), np.ones(len(self.chances))
+        with np.errstate(all="ignore"):
+            for last in range(len(chances) - 1, 0, -1):
+                chances[last, :last] /= chances[:last, last].sum()
+                chances[:last, :last] += np.outer(chances[:last, last], chances[last, :last])
+            for state in range(1, len(chances)):
+                visits[state] = chances[state, :state] @ visits[:state]
+            vector = visits / np.abs(visits).max() @ self.stays
+            return vector / self.space.dot(self.space.volumes, vector)
+
+    def solve(self, load: Floats, accuracy: float) -> Floats:
+        """A solution of K q = load, for a load with no mass."""
+        vector, away = self._solve(load, accuracy), self.chances * (1 - np.eye(len(self.chances)))
+        passage = (np.diag(away.sum(0)) - away)[1:, 1:]
+        visits = np.linalg.lstsq(passage, self.space.dot(self._catches[1:], vector), 1e-300)[0]
+        return vector + visits @ self.stays[1:]
+
+    def passage_shares(self, steady: Floats) -> Floats:
+        """The cells' parts in the relative errors of the chances to leave each state, and of fluxes.
+
+        Such an error is about the product of those of a density and of an adjoint solution.
+        """
+        space, paces = self.space, self.space.numbering.gather(self._paces).mean(1)
+        others = 1 - np.eye(len(self.stays))
+        pairs = [*zip(self.stays, others @ self._catches, strict=True)] * (len(others) > 1)
+        pairs += [(steady, sink) for sink in self.operator.sinks[:-2]]
+        shares = np.zeros(len(paces))
+        self.close()
+        with self.operator.pinned_solver(self.pins.sum(0), transposed=True)[0] as solve:
+            for density, catch in pairs:
+                rough = [roughness(space, space.values(v))[0] for v in (density, solve(catch))]
+                products = np.nan_to_num(rough[0] * rough[1] * paces)
+                shares += products / max(abs(float(space.dot(catch, density))), 1e-300)
+        return shares

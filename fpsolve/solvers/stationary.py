@@ -1,0 +1,132 @@
+"""The steady task where no formula gives the answer: two solves, a degree apart, are compared."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.errors import SolverError
+from fpsolve.meshing.cells import corners
+from fpsolve.meshing.cut import Cut
+from fpsolve.parallel import total
+from fpsolve.problem.formula import Formula
+from fpsolve.solvers.adaptivity import Finding, Survey
+from fpsolve.solvers.assessment import Assessor, Cause, Estimate, SteadyEstimate
+from fpsolve.solvers.comparison import Comparison, normalised
+from fpsolve.solvers.frames import Frame, has_blown_up
+from fpsolve.solvers.lookout import Lookout
+from fpsolve.solvers.numerics import Numerics
+from fpsolve.solvers.reduction import Reduction
+from fpsolve.solvers.relaxation import slowest_rate
+from fpsolve.spaces.operator import CUT, Operator
+from fpsolve.spaces.space import Space
+
+
+@dataclass(frozen=True, eq=False)
+class _Solved:
+    frame: Frame
+    fluxes: Floats
+    rate: float
+    lookout: Lookout
+    reduction: Reduction
+
+
+@dataclass(eq=False)
+class Stationary:
+    home: Floats  # a point where the density is high
+    observables: Mapping[str, Formula]
+    numerics: Numerics
+    comparison: Comparison
+    periodic: tuple[int, ...]
+    _last: _Solved | None = None
+
+    def bare(self, space: Space, cut: Cut | None) -> list[Estimate]:
+        solved, assessor = self._solve(space, cut), self._assessor(space)
+        observed = assessor.observe(space.values(solved.frame.vector))
+        return [self._steady(Estimate(space, solved.frame, observed), solved)]
+
+    def survey(self, space: Space, cut: Cut | None) -> Survey:
+        lower = self._solve(space, cut)
+        finding = lower.lookout.finding(self.comparison.gain(lower.lookout.decay))
+        if has_blown_up(space, lower.frame.vector):
+            finding = replace(finding, error=max(finding.error, 1.0))
+        return Survey(finding, lambda: self._verify(lower, cut))
+
+    def _assessor(self, space: Space) -> Assessor:
+        return Assessor(space, self.observables, self.numerics.tolerance)
+
+    def _solve(self, space: Space, cut: Cut | None) -> _Solved:
+        if self._last is not None and self._last.lookout.space.is_like(space):
+            return self._last
+        self._last, tolerance = None, self.numerics.tolerance
+        lower, upper = space.partition.bounds
+        offsets = (space.partition.cells.vertices - self.home) / (upper - lower)
+        operator, pin = Operator(space, cut=cut), space.peak(-np.vecdot(offsets, offsets))
+        with Reduction(operator, pin, tolerance / 1000) as reduction:
+            vector = reduction.steady()
+            if not np.isfinite(space.dot(vector, vector)):
+                raise SolverError("the chance to cross a barrier is too small for a double")
+            rate = slowest_rate(reduction, vector)
+        fluxes, relaxation = space.dot(operator.sinks, vector), 1 / max(rate, 1e-100)
+        lookout = Lookout(space, cut, relaxation, tolerance)
+        lookout.see(vector)
+        lookout.escaped = abs(fluxes[CUT]) * min(relaxation, space.diffusion_time())
+        self._last = _Solved(Frame.of(vector, 0 * fluxes), fluxes, rate, lookout, reduction)
+        return self._last
+
+    def _verify(self, lower: _Solved, cut: Cut | None) -> tuple[list[Estimate], Finding]:
+        space = lower.lookout.space
+        higher = self._solve(space.with_degree(space.degree + 1), cut)
+        answer, other = self.comparison.order(lower, higher)
+        factor = self.comparison.factor(lower.lookout, higher.lookout)
+        assessor = self._assessor(higher.lookout.space)
+        values, opinion = (assessor.values(s.lookout.space, s.frame) for s in (answer, other))
+        near, tight = assessor.near_ends(values, opinion, higher.lookout.nearness)
+        parts = answer.lookout.parts() | {Cause.TAIL: near}
+        others = self._rates(answer, other, factor) | {Cause.WEIGHTS: self._doubt(answer, other)}
+        estimate, shares = assessor.assess(
+            answer.lookout.space, answer.frame, values, opinion, factor, parts, others
+        )
+        error, predicted = estimate.error or 0.0, answer.lookout.finding(1.0)
+        shares = normalised(space, shares) + normalised(space, predicted.shares)
+        if error > max(3 * predicted.error, self.numerics.tolerance):  # not made where it shows
+            passages = answer.reduction.passage_shares(answer.frame.vector)
+            if len(answer.reduction.pins) == 1:
+                shares = shares + answer.lookout.remote_shares()
+            shares = shares * min(1, 3 * predicted.error / error) + 4 * normalised(space, passages)
+        wider = cut.widened_at(tight, 0.12) if cut is not None and tight.any() else predicted.wider
+        finding = replace(predicted, error=error, shares=shares, wider=wider)
+        return [self._steady(estimate, answer)], finding
+
+    def _rates(self, answer: _Solved, other: _Solved, factor: float) -> dict[str, float]:
+        """The relative errors of the walls' fluxes, and of the current round the periodic axes."""
+        space, fluxes = answer.lookout.space, answer.fluxes[:-2]
+        gaps = np.abs(answer.fluxes - other.fluxes)[:-2]
+        gaps /= np.maximum(np.abs(fluxes), 1e-6 * np.abs(fluxes).max(initial=0) + 1e-300)
+        names = [f"the flux through {wall.name}" for wall in space.equation.exits]
+        errors = dict(zip(names, (factor * gaps).tolist(), strict=True))
+        if axes := list(self.periodic):
+            first, second = (s.lookout.space.mean_velocity(s.frame.vector) for s in (answer, other))
+            speeds = np.abs(np.nan_to_num(space.equation.velocity(space.points)))
+            masses = np.abs(space.values(answer.frame.vector)) * space.weights
+            least = 1e-3 * total(space.comm, np.tensordot(masses, speeds, 2)).max() + 1e-300
+            gaps = np.abs(first - second) / np.maximum(np.abs(first), least)
+            errors["the mean velocity"] = factor * float(gaps[axes].max())
+        return errors
+
+    def _doubt(self, answer: _Solved, other: _Solved) -> float:
+        """Behind an unresolved barrier, both solves may leave a well all but empty, and wrongly."""
+        space, vertices = answer.lookout.space, corners(answer.lookout.space.partition.dim)
+        first, second = (s.lookout.space.values(s.frame.vector, vertices) for s in (answer, other))
+        apart = np.abs(first - second) > 0.3 * np.abs(first)
+        pinned = [
+            s.lookout.space.numbering.gather(s.reduction.pins.sum(0))[:, : len(vertices)] > 0
+            for s in (answer, other)
+            if len(s.reduction.pins) > 1
+        ]
+        return float(any(space.comm.allgather(any(apart[each].any() for each in pinned))))
+
+    def _steady(self, estimate: Estimate, solved: _Solved) -> SteadyEstimate:
+        found = vars(estimate) | {"fluxes": np.maximum(solved.fluxes, 0)}
+        return SteadyEstimate(**found, method="solved", gibbs=None, rate=solved.rate)

@@ -1,0 +1,187 @@
+"""The stiffness operator K at one time, with what it loses and what comes back."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fpsolve.arrays import Bools, Floats, Ints
+from fpsolve.meshing.cut import Cut
+from fpsolve.parallel import together
+from fpsolve.problem.equation import Equation
+from fpsolve.problem.formula import Stack
+from fpsolve.spaces.coefficients import sampled
+from fpsolve.spaces.condensation import CondensedSolver
+from fpsolve.spaces.space import Space
+from fpsolve.spaces.weak_form import cell_matrices
+
+# (load, the relative residual that would do) -> vector
+type Solve = Callable[[Floats, float], Floats]
+
+KILLED, CUT = -2, -1  # the last two sinks; the equation's exits come before them
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """M dq/dt + K q = 0, where the integral of K q is the flux into the sinks that return nothing.
+
+    The sinks are the walls that let mass out, the killing, and the outflow through a cut, which
+    returns to the load `home`. Every method is collective.
+    """
+
+    space: Space
+    time: float = 0.0
+    ceiling: float = np.inf
+    cut: Cut | None = None
+    home: Floats | None = None
+
+    def at(self, time: float) -> "Operator":
+        return replace(self, time=time) if self.space.equation.timed else self
+
+    def confined(self, energy: float, chance: float) -> "Operator":
+        """For a density that starts below `energy`, and so climbs far above it only by `chance`."""
+        if (landscape := self.space.equation.landscape) is None:
+            return self
+        return replace(self, ceiling=energy + landscape.temperature * (30 - np.log(chance)))
+
+    @cached_property
+    def equation(self) -> Equation:
+        return self.space.equation.at(self.time)
+
+    @cached_property
+    def sinks(self) -> Floats:
+        """Rows whose products with a vector are its fluxes into the sinks."""
+        space, element = self.space, self.space.element
+        rows = np.zeros((len(self.equation.exits) + 2, space.numbering.owned))
+        for sink, cells, matrices in self._facet_terms:
+            by_cell = np.zeros(space.numbering.cells.shape)
+            np.add.at(by_cell, cells, matrices.sum(1))
+            rows[sink] = space.numbering.scatter(by_cell)
+        if self._killing is not None:
+            rows[KILLED] = space.numbering.scatter(self._killing * space.weights @ element.values)
+        return rows
+
+    @cached_property
+    def returning(self) -> Bools:
+        """Which sinks put back what they take."""
+        walls = [wall.reinject is not None for wall in self.equation.exits]
+        return np.array([*walls, False, CUT in self.space.facets])
+
+    @cached_property
+    def returns(self) -> Floats:
+        """For each of those, the load at which it does so."""
+        homes = [self.home] * int(self.returning[CUT])
+        rows = [*self.space.reinjections, *(each for each in homes if each is not None)]
+        return np.reshape(rows, (len(rows), self.space.numbering.owned))
+
+    @cached_property
+    def loss(self) -> Floats:
+        """The integral of K q is the product of this with q."""
+        return self.sinks[~self.returning].sum(0)
+
+    def product(self, vector: Floats) -> Floats:
+        """K q. The cells' matrices are kept, for the next product."""
+        numbering = self.space.numbering
+        load = numbering.scatter(np.matvec(self._stiffness, numbering.gather(vector)))
+        if self.returning.any():
+            load -= self.space.dot(self.sinks[self.returning], vector) @ self.returns
+        return load
+
+    @contextmanager
+    def shifted_solver(self, shift: float) -> Iterator[Solve]:
+        """Solves (M + shift K) q = load."""
+        with self._solver(self._matrices(1.0, shift), factors_first=False) as solve:
+            if not self.returning.any() or not shift:
+                yield solve
+                return
+            # Reinjection has low rank, and enters by Woodbury's formula.
+            fluxes, dot = shift * self.sinks[self.returning], self.space.dot
+            spread = np.array([solve(load) for load in self.returns])
+            spread = np.linalg.solve(np.eye(len(spread)) - dot(spread, fluxes.T), spread)
+
+            def with_returns(load: Floats, accuracy: float) -> Floats:
+                vector = solve(load, accuracy)
+                return vector + dot(fluxes, vector) @ spread
+
+            yield with_returns
+
+    def pinned_solver(
+        self, pins: Floats, transposed: bool = False
+    ) -> tuple[closing[CondensedSolver], Floats]:
+        """For K with nothing returned, and with a further sink at each node where `pins` is 1.
+
+        Also gives each node's pace, the size of its entries of K. A pin takes its pace times q.
+        """
+        numbering = self.space.numbering
+        pinned, paces = numbering.gather(pins), np.zeros(numbering.cells.shape)
+
+        def matrices() -> Iterator[tuple[Ints, Floats]]:
+            for cells, a in self._matrices(0.0, 1.0):
+                paces[cells] = np.abs(a).max(2)
+                cell, node = np.nonzero(pinned[cells])
+                a[cell, node, node] += paces[cells[cell], node]
+                yield cells, a.swapaxes(1, 2) if transposed else a
+
+        return self._solver(matrices(), self.space.degree > 2), numbering.scatter(paces)
+
+    @cached_property
+    def _killing(self) -> Floats | None:
+        if not self.equation.kills:
+            return None
+        space, rate = self.space, Stack.of([self.equation.killing])
+        with together(space.comm):
+            return sampled(rate, space.element, space.partition.cells, space.points)[..., 0]
+
+    @cached_property
+    def _facet_terms(self) -> list[tuple[int, Ints, Floats]]:
+        """For each sink with facets: its number, their cells, and their matrices."""
+        if not self.space.facets:
+            return []
+        walls = dict(enumerate(self.equation.exits))
+        with together(self.space.comm):
+            return [
+                (sink, cells, facets.matrices(self.equation, walls.get(sink)))
+                for sink, (cells, facets) in self.space.facets.items()
+            ]
+
+    @cached_property
+    def _stiffness(self) -> Floats:
+        size = self.space.element.size
+        stored, batches = (
+            np.empty((len(self.space.partition.cells), size, size)),
+            self._matrices(0, 1),
+        )
+        with together(self.space.comm):
+            for cells, matrices in batches:
+                stored[cells] = matrices
+        return stored
+
+    def _matrices(self, mass: float, stiffness: float) -> Iterator[tuple[Ints, Floats]]:
+        """The call is collective, and what it returns is not."""
+        element, partition = self.space.element, self.space.partition
+        killing, facet_terms = self._killing, self._facet_terms
+        limit = max(200_000, 8 * element.values.size)
+
+        def batches() -> Iterator[tuple[Ints, Floats]]:
+            for numbers, cells in partition.batches(element.values.size, limit):
+                weight = mass if killing is None else mass + stiffness * killing[numbers]
+                matrices = cell_matrices(
+                    self.equation, element, cells, weight, stiffness, self.ceiling, self.cut
+                )
+                for _, owners, terms in facet_terms:
+                    rows = np.minimum(np.searchsorted(numbers, owners), len(numbers) - 1)
+                    here = numbers[rows] == owners
+                    np.add.at(matrices, rows[here], stiffness * terms[here])
+                yield numbers, matrices
+
+        return batches()
+
+    def _solver(
+        self, matrices: Iterable[tuple[Ints, Floats]], factors_first: bool
+    ) -> closing[CondensedSolver]:
+        space = self.space
+        method = space.method.factors_first() if factors_first else space.method
+        shared = space.element.shared
+        return closing(CondensedSolver(space.numbering, shared, matrices, space.comm, method))
