@@ -42,7 +42,9 @@ def squares(tmp_path_factory):
 def test_the_operators_are_those_of_the_weak_form(name):
     mesh = read_mesh(MESHES / f"{name}.msh")
     problem = fp.Problem(energy="x^2*y + y^2", diffusion=0.3, domain=fp.Box([(0, 1)] * mesh.dim))
-    space = Space(problem.equation(problem.names(mesh.dim)), Partition(mesh, MPI.COMM_SELF), 4, Method())
+    space = Space(
+        problem.equation(problem.names(mesh.dim)), Partition(mesh, MPI.COMM_SELF), 4, Method()
+    )
     load = np.random.default_rng(0).normal(size=space.size)
     with Operator(space).shifted_solver(0.7) as solve:
         q = space.function(solve(load))

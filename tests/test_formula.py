@@ -198,7 +198,9 @@ def test_a_changed_parameter_compiles_nothing():
     first, second = (parse("a*x^2 + exp(-b*y)", a=a, b=2.0) for a in (2.0, 1.0))
     kernels = [compile_kernel([each.partial(0)]) for each in (first, second)]
     assert kernels[0].function is kernels[1].function
-    assert compiled([second.partial(0), second.partial(1)]) == pytest.approx(second.gradient(POINTS))
+    assert compiled([second.partial(0), second.partial(1)]) == pytest.approx(
+        second.gradient(POINTS)
+    )
 
 
 def setting(energy):

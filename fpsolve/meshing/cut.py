@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from mpi4py import MPI
+from scipy.special import ndtr
 
 from fpsolve.arrays import Bools, Floats
 from fpsolve.meshing.box import mesh_box
@@ -135,7 +136,15 @@ def _reach(guide: Guide, axes: Floats, tolerance: float) -> Floats:
     inverse = np.linalg.inv(axes)
     variances = np.vecdot(inverse.T @ balanced_inverse(guide.precisions), inverse.T)
     centres, reach = guide.points @ inverse, (tail_reach(tolerance) + 0.2) * np.sqrt(variances)
-    return np.column_stack([(centres - reach).min(0), (centres + reach).max(0)])
+    ends = np.column_stack([(centres - reach).min(0), (centres + reach).max(0)])
+    if not guide.sample:
+        return ends
+    # A nonlinear drift cuts the tails far shorter, which the spacing of two quantiles shows.
+    samples = centres.reshape(-1, guide.sample, len(axes))
+    outer, inner = (np.quantile(samples, [p, 1 - p], axis=1) for p in ndtr([-2.3, -1.0]))
+    far = outer + (outer - inner) * (tail_reach(tolerance) - 2.0) / 1.3
+    far = np.concatenate([*far, centres])
+    return np.clip(ends, far.min(0)[:, None], far.max(0)[:, None])
 
 
 def enclose(

@@ -5,7 +5,7 @@ import numpy as np
 from fpsolve.arrays import Bools, Floats
 from fpsolve.meshing.cells import Cells, corners
 from fpsolve.meshing.patches import Patches, batches
-from fpsolve.meshing.rules import ON_SEAM, changes_sign
+from fpsolve.meshing.rules import changes_sign
 from fpsolve.problem.formula import Formula
 
 MOST_PATCHES = 2000  # followed at each level of the search, in each batch of cells
@@ -49,7 +49,7 @@ def _search(energy: Formula, cells: Cells, seen_at: Floats, scale: Floats) -> Bo
 def hidden_seams(seam: Formula, cells: Cells) -> Bools:
     """The cells, or facets, in which the seam changes sign although their vertices agree."""
     values = seam(cells.vertices)
-    signs, noise = np.sign(values.sum(1)), ON_SEAM * np.ptp(values, axis=1)
+    signs, noise = np.sign(values.sum(1)), 1e-15 * np.abs(values).max(1)
     hidden, patches = np.zeros(len(cells), bool), Patches.whole(cells)[~changes_sign(values)]
     for _ in range(36 * cells.dim):
         hulls, owners = patches.hulls(), patches.owners

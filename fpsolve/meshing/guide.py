@@ -16,6 +16,7 @@ class Guide:
     precisions: Floats  # (n, d, d): the inverse covariance of the finest detail at each point
     reported: Bools  # where a transient is wanted; elsewhere a rougher first mesh will do
     earliest: float = 0.0  # details from before this time are forgotten by the output times
+    sample: int = 0  # if not zero, each run of so many points is a fair sample of a density
 
     @cached_property
     def metric(self) -> Floats:

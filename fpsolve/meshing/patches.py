@@ -66,7 +66,7 @@ class Patches:
         pairs, each = edges(self.cells.dim), np.arange(len(self))
         spans = self.cells.spans[self.owners]
         sides = (self.vertices[:, pairs[:, 1]] - self.vertices[:, pairs[:, 0]]) @ spans
-        sides /= np.abs(spans).max(1, keepdims=True)  # the axes may have different units
+        sides /= np.abs(spans).max(1, keepdims=True) + 1e-300  # the axes may have different units
         ends = pairs[(sides**2).sum(-1).argmax(1)]
         middles = self.vertices[each[:, None], ends].mean(1)
         halves = np.stack([self.vertices, self.vertices])

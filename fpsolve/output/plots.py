@@ -98,7 +98,10 @@ def _ledger(results: Results) -> Figure:
     """For a wall that does not reinject, the flux is the density of the first-passage time."""
     densities = [frame.density for frame in results.transient]
     records = [frame.particles.record for frame in results.transient if frame.particles]
-    times, names = [density.time for density in densities], list(densities[0].flux)[:MOST_WALLS]
+    times, names = (
+        [density.time or 0.0 for density in densities],
+        list(densities[0].flux)[:MOST_WALLS],
+    )
     figure = Figure((WIDTH if names else 6, 3.4), layout="constrained")
     row: list[Axes] = list(figure.subplots(1, 1 + bool(names), squeeze=False)[0])
 

@@ -18,9 +18,10 @@ from fpsolve.particles.rays import Vector, along, column, dot, kernel, part, put
 from fpsolve.particles.reflection import find_buckets, marked
 from fpsolve.particles.sheets import LABEL, MIXED, REFLECTS, SLACK
 from fpsolve.particles.swarm import ALIVE, FATE, LIFE, NUMBER, PLACE, WHEN
+from fpsolve.particles.vectormath import exp, log
 from fpsolve.particles.walls import Walls
 
-OUT_OF_REACH = 16.0  # a b / (D h) beyond which a path is taken not to touch
+OUT_OF_REACH = 14.0  # a b / (D h) beyond which a path is taken not to touch
 KEY = 0x5DEECE66D1234567  # turns the seed into that of the random numbers used here
 # The rows of the contacts, one for each particle near an exit; where it would touch comes last.
 LANE, WALL, BEFORE, AFTER, VARIANCE, FOOT = range(6)
@@ -45,7 +46,7 @@ class Step(NamedTuple):
     constants: Floats
 
 
-@kernel
+@part
 def absorb(
     old: Floats,
     new: Floats,
@@ -67,28 +68,31 @@ def absorb(
         if walls.labels[face] == REFLECTS:
             continue
         axis, sign = face // 2, face % 2 * 2.0 - 1
-        wall, variances = walls.upper[axis] if face % 2 else walls.lower[axis], work[0]
+        wall = walls.upper[axis] if face % 2 else walls.lower[axis]
+        variances, reaches, gaps, lanes = work[0], work[1], work[2], work[3].view(np.int64)
         for i in range(BLOCK):
-            variances[i] = 0.0
-        for k in range(axis + 1):
+            variances[i] = step.length * factor[axis * dim, i] ** 2
+        for k in range(1, axis + 1):
             for i in range(BLOCK):
                 variances[i] += step.length * factor[axis * dim + k, i] ** 2
-        near = 0
+        before, after, fates = old[axis], new[axis], ledger[FATE]
         for i in range(BLOCK):
-            gaps = 2 * (wall - old[axis, i]) * (wall - new[axis, i])
-            work[1, i] = (gaps <= OUT_OF_REACH * variances[i]) & (ledger[FATE, i] == ALIVE)
-            near += work[1, i] != 0
-        count = 0
-        for i in range(BLOCK if near else 0):
-            if work[1, i]:
-                depths = sign * (wall - old[axis, i]), sign * (wall - new[axis, i])
-                normal = rays.unit(axis, sign)
-                _note(
-                    contacts, count, old, new, i, walls.labels[face], normal, depths, variances[i]
-                )
-                contacts[FOOT + axis, count] = wall
-                count += 1
-        _settle(old, new, ledger, step, exits, contacts, count, work)
+            gap, reaches[i] = (
+                (wall - before[i]) * (wall - after[i]),
+                OUT_OF_REACH / 2 * variances[i],
+            )
+            gaps[i] = gap if fates[i] == ALIVE else math.inf
+        count = marked(reaches, gaps, lanes)
+        for n in range(count):
+            i = lanes[n]
+            depths, normal = (
+                (sign * (wall - before[i]), sign * (wall - after[i])),
+                rays.unit(axis, sign),
+            )
+            _note(contacts, n, old, new, i, walls.labels[face], normal, depths, variances[i])
+            contacts[FOOT + axis, n] = wall
+        if count:
+            _settle(old, new, ledger, step, exits, contacts, count, work)
 
 
 @part
@@ -120,7 +124,7 @@ def _foot(start: Vector, end: Vector, normal: Vector, before: float, after: floa
     return along(along(start, t, along(end, -1.0, start)), before + t * (after - before), normal)
 
 
-@part
+@kernel
 def _mesh_contacts(
     old: Floats,
     new: Floats,
@@ -211,7 +215,7 @@ def _settle(
         chance = _chance(
             contacts[BEFORE, n], contacts[AFTER, n], contacts[VARIANCE, n], rate * step.length
         )
-        ledger[LIFE, i] += math.log1p(-chance) if chance < 1 else -math.inf
+        ledger[LIFE, i] += log(1 - chance)
         if ledger[LIFE, i] < 0:
             for row in range(FOOT + dim):
                 contacts[row, ended] = contacts[row, n]
@@ -243,7 +247,7 @@ def _chance(before: float, after: float, variance: float, swept: float) -> float
     """That the wall takes a path; `swept` is its rate times the step, and `variance` 2 D h."""
     if not swept > 0:
         return 0.0
-    touch = 1.0 if after < 0 else math.exp(-2 * before * after / variance) if variance > 0 else 0.0
+    touch = 1.0 if after < 0 else exp(-2 * before * after / variance) if variance > 0 else 0.0
     if swept == math.inf or not variance > 0:
         return touch
     # The heat kernel of a wall with the flux rate * q, over that of a mirror.
@@ -251,7 +255,7 @@ def _chance(before: float, after: float, variance: float, swept: float) -> float
     z = a + (before + abs(after)) / math.sqrt(2 * variance)
     if z > 25:
         return touch * a / z * (1 - 0.5 / z**2)
-    return touch * a * math.sqrt(math.pi) * math.exp(z * z) * math.erfc(z)
+    return touch * min(1.0, a * math.sqrt(math.pi) * math.exp(z * z) * math.erfc(z))
 
 
 @part

@@ -1,9 +1,12 @@
 """A cloud that settles where any drift holds a density, and shows where the steady state lives."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.meshing.guide import Guide, balanced_inverse, covariance
+from fpsolve.meshing.periodic import first_linked
 from fpsolve.meshing.region import Region
 from fpsolve.particles.cloud import COUNT, MOST_STEPS
 from fpsolve.particles.tracer import LONGEST, Tracer
@@ -13,11 +16,18 @@ NEWTON_STEPS = 100
 LONGEST_ARM = 1e6  # the cloud's extent over its typical detail; no mesh could follow more
 
 
+class Attractors(NamedTuple):
+    guide: Guide
+    centres: Floats  # a point on each
+    barrier: float  # about how often the density falls by e on the way from one to another
+
+
 @np.errstate(all="ignore")
-def settle_flow(equation: Equation, region: Region) -> Guide | None:
-    """Points on each attractor, or None if the cloud runs away or spreads for ever."""
+def settle_flow(equation: Equation, region: Region) -> Attractors | None:
+    """None if the cloud spreads for ever."""
     homes = [wall.reinject for wall in equation.exits if wall.reinject is not None]
-    seeds = np.vstack([*homes, rest_points(equation, region)])
+    rests = rest_points(equation, region)
+    seeds = np.vstack([*homes, rests])
     if region.bounded:
         seeds = np.vstack(
             [np.resize(seeds, (COUNT // 4 * bool(len(seeds)), region.dim)), region.scatter(COUNT)]
@@ -42,6 +52,10 @@ def settle_flow(equation: Equation, region: Region) -> Guide | None:
         if count % 8 == 7:
             clouds.append((cloud.points, cloud.local))
         if count > 40 and (steps * np.abs(cloud.jacobians).sum((1, 2)) > LONGEST).all():
+            # A linear drift has done all that it can, and holds the cloud only if it contracts.
+            contracts = cloud.curvatures[:, 0] > 1e-11 * np.abs(cloud.jacobians).sum((1, 2))
+            if not (contracts.all() or np.isfinite(region.ends).any()):
+                return None
             break
     points, local = (np.concatenate(each) for each in zip(*clouds[-3:], strict=True))
     precisions = balanced_inverse(local) + balanced_inverse(covariance(points))
@@ -51,7 +65,28 @@ def settle_flow(equation: Equation, region: Region) -> Guide | None:
     )
     if (np.isinf(widths) & (spreads | ~(np.abs(points).max(0) < 1e30))).any():
         return None
-    return Guide(points, np.nan_to_num(precisions), np.zeros(len(points), bool))
+    guide = Guide(
+        points, np.nan_to_num(precisions), np.zeros(len(points), bool), sample=len(points)
+    )
+    stable = np.linalg.eigvals(equation.drift.jacobian(rests)).real.max(1) < 0
+    centres, barrier = _centres(points[-COUNT:], guide.precisions[-COUNT:], rests[stable]), 0.0
+    if len(centres) > 1:  # a well's own parabola overrates the way up to the next saddle
+        offsets = np.vstack([rests[~stable], centres]) - centres[:, None]
+        squares = np.vecdot(offsets @ np.median(guide.precisions, axis=0), offsets)
+        barrier = float(np.where(squares > 0, squares, np.inf).min(1).max() / 3)
+    return Attractors(guide, centres, barrier)
+
+
+def _centres(points: Floats, precisions: Floats, wells: Floats) -> Floats:
+    """The `wells`, and the thickest place of each cluster of points that has none."""
+    offsets = np.vstack([points, wells]) - points[:, None]
+    squares = np.vecdot(offsets @ precisions, offsets)
+    thickness = np.exp(-squares[:, : len(points)] / 2).sum(1)
+    clusters = first_linked(squares.shape[1], np.argwhere(squares < 30).T)
+    order = np.argsort(-thickness, kind="stable")
+    labels, first, sizes = np.unique(clusters[order], return_index=True, return_counts=True)
+    others = first[(sizes > 3) & ~np.isin(labels, clusters[len(points) :])]
+    return np.vstack([wells, points[order[others if len(others) + len(wells) else [0]]]])
 
 
 def rest_points(equation: Equation, region: Region) -> Floats:

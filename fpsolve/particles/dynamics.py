@@ -121,6 +121,7 @@ class Dynamics:
             np.zeros(dim * dim) if constant is None else constant.ravel(),
             constant is not None and not np.tril(constant, -1).any(),
             equation.isotropic is not None,
+            constant is None and equation.additive,
             float(self.diffusivities.max()),
             equation.kills,
             self.heun,

@@ -120,4 +120,5 @@ def _guide(
         np.concatenate([stage.precisions(blur) for stage, blur in zip(kept, blurs, strict=True)]),
         np.isin(np.arange(len(kept)), reported).repeat(len(stages[0].points)),
         earliest,
+        len(stages[0].points) * isinstance(cloud, Tracer),
     )

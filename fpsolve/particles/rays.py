@@ -1,7 +1,6 @@
 """The geometry of one particle's step, in three coordinates of which some may be zero."""
 
 import math
-from typing import Any
 
 import numba
 import numpy as np
@@ -14,6 +13,7 @@ from fpsolve.particles.walls import Walls
 
 ON_FACET = 1e-9  # in a facet's own coordinates: neighbours overlap by this, and so leave no crack
 
+type Lane = int | np.uint64  # an unsigned index saves the check for a negative one
 type Vector = tuple[float, float, float]
 
 # Nothing here allocates, and counting references to the arrays would cost more than the geometry.
@@ -22,12 +22,12 @@ part = numba.njit(forceinline=True, _nrt=False, **OPTIONS)
 
 
 @part
-def column(rows: Floats, i: int) -> Vector:
+def column(rows: Floats, i: Lane) -> Vector:
     return rows[0, i], rows[1, i] if len(rows) > 1 else 0.0, rows[2, i] if len(rows) > 2 else 0.0
 
 
 @part
-def put(rows: Floats, i: int, point: Vector) -> None:
+def put(rows: Floats, i: Lane, point: Vector) -> None:
     rows[0, i] = point[0]
     if len(rows) > 1:
         rows[1, i] = point[1]
@@ -36,7 +36,7 @@ def put(rows: Floats, i: int, point: Vector) -> None:
 
 
 @part
-def triple(table: Floats, row: int, first: int) -> Vector:
+def triple(table: Floats, row: Lane, first: int) -> Vector:
     return table[row, first], table[row, first + 1], table[row, first + 2]
 
 
@@ -61,7 +61,7 @@ def unit(axis: int, sign: float) -> Vector:
 
 
 @part
-def spread(factor: Floats, dim: int, i: int, normal: Vector) -> Vector:
+def spread(factor: Floats, dim: int, i: Lane, normal: Vector) -> Vector:
     """2 D n, where 2 D = L L^T and `factor` has the rows of L for each particle."""
     result = 0.0, 0.0, 0.0
     for k in range(dim):
@@ -75,7 +75,7 @@ def spread(factor: Floats, dim: int, i: int, normal: Vector) -> Vector:
 
 
 @part
-def bucket_of(point: Vector, walls: Walls) -> tuple[Any, bool]:
+def bucket_of(point: Vector, walls: Walls) -> tuple[Lane, bool]:
     """The nearest one, and whether the point is in it."""
     grid, bucket, within = walls.sheets.grid, 0.0, True
     for axis, x in enumerate(point):
@@ -87,12 +87,12 @@ def bucket_of(point: Vector, walls: Walls) -> tuple[Any, bool]:
 
 
 @part
-def plane_near(point: Vector, walls: Walls) -> Any:
+def plane_near(point: Vector, walls: Walls) -> Lane:
     return uint64(walls.sheets.nearest[bucket_of(point, walls)[0]])
 
 
 @part
-def depth_below(plane: int, point: Vector, walls: Walls) -> float:
+def depth_below(plane: Lane, point: Vector, walls: Walls) -> float:
     planes = walls.sheets.planes
     return planes[plane, OFFSET] - dot(triple(planes, plane, 0), point)
 

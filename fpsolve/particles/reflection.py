@@ -15,7 +15,7 @@ from fpsolve.meshing.locate import NEAR_WALL
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.particles import rays
 from fpsolve.particles.philox import BLOCK
-from fpsolve.particles.rays import Vector, along, column, dot, kernel, part, put, triple
+from fpsolve.particles.rays import Lane, Vector, along, column, dot, kernel, part, put, triple
 from fpsolve.particles.sheets import BUCKET, SLACK
 from fpsolve.particles.walls import WRAPS, Walls, near_wall
 
@@ -59,7 +59,7 @@ def confine(
 
 
 @part
-def _into_box(new: Floats, i: int, factor: Floats, jumps: Floats, walls: Walls) -> bool:
+def _into_box(new: Floats, i: Lane, factor: Floats, jumps: Floats, walls: Walls) -> bool:
     """A slanted mirror moves the other coordinates too, so all are checked until none is out."""
     dim, axis, settled = len(new), 0, 0
     for _ in range(dim * MOST_BOUNCES):
@@ -82,7 +82,7 @@ def _into_box(new: Floats, i: int, factor: Floats, jumps: Floats, walls: Walls) 
 
 
 @part
-def _conormal(normal: Vector, factor: Floats, dim: int, i: int) -> Vector:
+def _conormal(normal: Vector, factor: Floats, dim: int, i: Lane) -> Vector:
     """D n / n.D.n; or n, if there is no noise across the wall."""
     if not len(factor):
         return normal
@@ -92,7 +92,9 @@ def _conormal(normal: Vector, factor: Floats, dim: int, i: int) -> Vector:
 
 
 @kernel
-def find_buckets(points: Floats, others: Floats, buckets: Ints, squares: Floats, grid: Floats) -> None:
+def find_buckets(
+    points: Floats, others: Floats, buckets: Ints, squares: Floats, grid: Floats
+) -> None:
     """Each point's nearest bucket, and its squared distance from the other, in vector loops."""
     for i in range(BLOCK):
         buckets[i], squares[i] = 0, 0.0
@@ -162,7 +164,7 @@ def _confine_to_mesh(
 
 
 @part
-def _in_bounds(points: Floats, i: int, walls: Walls) -> bool:
+def _in_bounds(points: Floats, i: Lane, walls: Walls) -> bool:
     within = True
     for axis in range(len(points)):
         within &= (points[axis, i] >= walls.lower[axis]) & (points[axis, i] <= walls.upper[axis])
@@ -171,7 +173,7 @@ def _in_bounds(points: Floats, i: int, walls: Walls) -> bool:
 
 @part
 def _mirror(
-    old: Floats, new: Floats, i: int, factor: Floats, bucket: int, square: float, walls: Walls
+    old: Floats, new: Floats, i: Lane, factor: Floats, bucket: int, square: float, walls: Walls
 ) -> bool:
     """In the plane of the bucket where the step meets the wall, if that leaves no doubt."""
     sheets, start, end = walls.sheets, column(old, i), column(new, i)
@@ -195,7 +197,7 @@ def _mirror(
 
 
 @part
-def bounce(old: Floats, new: Floats, i: int, factor: Floats, jumps: Floats, walls: Walls) -> bool:
+def bounce(old: Floats, new: Floats, i: Lane, factor: Floats, jumps: Floats, walls: Walls) -> bool:
     """Follow particle i like a billiard ball, and say whether it came to an end."""
     point = column(old, i)
     step = along(column(new, i), -1.0, point)

@@ -127,6 +127,6 @@ def _gentle_radii(extremes: NDArray[np.int8]) -> Ints:
 
 
 def _clear(empty: Bools, widths: Floats) -> Floats:
-    """The distance between two buckets is that between the centres, less one bucket on each axis."""
+    """Two buckets are as far apart as their centres, less one bucket on each axis."""
     apart = ndimage.binary_erosion(empty, np.ones((3,) * empty.ndim), border_value=1)
     return ndimage.distance_transform_edt(apart, widths)

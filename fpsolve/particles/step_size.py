@@ -14,11 +14,12 @@ from fpsolve.particles.philox import BLOCK
 from fpsolve.particles.schedule import Schedule
 from fpsolve.particles.start import Sampler
 from fpsolve.particles.stepping import Leg
-from fpsolve.particles.swarm import ALIVE, FATE, KILLED, PLACE, Stream, Swarm
+from fpsolve.particles.swarm import ALIVE, FATE, LIFE, PLACE, Stream, Swarm
 
 BIAS = 0.2  # of the standard error of a mean over all the particles
 FURTHEST_GUESS = 8  # the step is at most this many times shorter than one that was tried
 MOST_HALVINGS = 60
+LONG_LIFE = 30.0  # such pilots hardly die: their chance of having lived weighs them instead
 
 
 def choose_step(
@@ -35,8 +36,12 @@ def choose_step(
     at order 1, which walls and kinks leave, unless a higher one shows. Pilots stop after
     `most_steps`.
     """
-    size = BLOCK * int(np.clip(count // 32 // BLOCK, 16, 256))
+    # Where one of a pair may leave and the other stay, the pilots are far noisier.
+    equation, more = dynamics.equation, 4 if dynamics.equation.exits else 1
+    size = BLOCK * int(np.clip(more * count // 32 // BLOCK, 16, 256 * more))
     start = dynamics.release(sampler, size, 0, Stream.PILOT)
+    if equation.drains and all(wall.reinject is None for wall in equation.exits):
+        start.ledger[:, LIFE] = LONG_LIFE
     times = np.array(spread(times[times > 0].tolist(), 12))
     target, step = (
         BIAS / np.sqrt(count),
@@ -95,14 +100,18 @@ def _bias(dynamics: Dynamics, start: Swarm, plan: list[list[Leg]]) -> tuple[floa
         replace(start, blocks=start.blocks.copy(), ledger=start.ledger.copy()) for _ in range(2)
     )
     least = most = 0.0
+    lives = start.ledger[:, LIFE] if start.ledger.size else np.empty(0)
+    weighs = any(dynamics.comm.allgather(bool((lives == LONG_LIFE).any())))
     for legs in plan:
         deque(dynamics.run(coarse, legs, merged=2), 0)
         deque(dynamics.run(fine, [Leg(leg.time, 2 * leg.steps, leg.length / 2) for leg in legs]), 0)
         # Every rank judges the same array, so the step does not depend on how many there are.
         both = np.stack([np.hstack(swarm.records()) for swarm in (coarse, fine)], axis=1)
-        values = _statistics(dynamics, np.concatenate(dynamics.comm.allgather(both)))
-        deviation = values[:, 1].std(0)
-        varies = deviation > 1e-12 * np.abs(values[:, 1]).max(0)
+        values, squares = _statistics(
+            dynamics, np.concatenate(dynamics.comm.allgather(both)), weighs
+        )
+        deviation = np.sqrt(np.maximum(squares - values[:, 1].mean(0) ** 2, 0))
+        varies = deviation > 1e-7 * np.sqrt(squares)
         changes = (values[:, 0] - values[:, 1])[:, varies] / deviation[varies]
         mean, noise = np.abs(changes.mean(0)), changes.std(0) / np.sqrt(len(values))
         least = max(least, (mean - 3 * noise).max(initial=0))
@@ -110,8 +119,11 @@ def _bias(dynamics: Dynamics, start: Swarm, plan: list[list[Leg]]) -> tuple[floa
     return least, most
 
 
-def _statistics(dynamics: Dynamics, records: Floats) -> Floats:
-    """Of each particle: its first two moments and its energy while it lives, and its fate."""
+def _statistics(dynamics: Dynamics, records: Floats, weighs: bool) -> tuple[Floats, Floats]:
+    """Of each pilot: its life, first two moments and energy; and what it passed through.
+
+    Also gives the mean of their squares among real particles.
+    """
     equation, region = dynamics.equation, dynamics.region
     points, ledger = np.split(records, [region.dim], axis=-1)
     alive = ledger[..., FATE, None] == ALIVE if ledger.size else np.ones(1, bool)
@@ -124,11 +136,17 @@ def _statistics(dynamics: Dynamics, records: Floats) -> Floats:
     rows, columns = np.triu_indices(smooth.shape[-1])
     energies = np.nan_to_num(equation.energy(points))[..., None] * (not region.periodic)
     living = [offsets, offsets[..., rows] * offsets[..., columns], energies - energies[:, 1].mean()]
-    found = [alive * each for each in living]
-    if ledger.size:
-        # A fate that a few of the pilots meet is mostly noise to them.
-        fates = ledger[..., FATE, None] == np.array([KILLED, *range(len(equation.exits))])
-        found += [fates[..., fates.sum((0, 1)) > 100], ledger[..., PLACE + region.dim :]]
-        if not equation.drains:
-            found.append(points + ledger[..., PLACE : PLACE + region.dim])
-    return np.concatenate(found, axis=-1)
+    weights = alive * np.ones_like(energies)
+    if weighs:
+        weights *= np.exp(np.minimum(ledger[..., LIFE, None] - LONG_LIFE, 0))
+    found = np.concatenate([np.ones_like(energies), *living], axis=-1)
+    passed = ledger[..., PLACE + region.dim :]
+    if ledger.size and not equation.drains:
+        travels = points + ledger[..., PLACE : PLACE + region.dim]
+        passed = np.concatenate([passed, travels - travels[:, 1].mean(0)], axis=-1)
+    # What few particles do is mostly noise to the pilots, and is no surer in the ensemble.
+    found[..., 0] *= min(weights.sum(), (1 - weights).sum()) > 100
+    found *= weights.sum() > 100
+    passed = passed[..., (passed != 0).sum((0, 1)) > 100]
+    values, squares = (np.concatenate([weights * found**n, passed**n], axis=-1) for n in (1, 2))
+    return values, squares[:, 1].mean(0)

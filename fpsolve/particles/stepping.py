@@ -26,6 +26,7 @@ class Motion(NamedTuple):
     factor: Floats  # L, if it is constant
     diagonal: bool  # whether it is, and diagonal too
     isotropic: bool
+    driven: bool  # whether L depends on time alone
     diffusivity: float  # a typical one
     kills: bool
     heun: bool
@@ -64,6 +65,7 @@ def advance(
     found, contacts = _aligned(dim * dim + dim + 1), _aligned(FOOT + dim)
     work, normals = _aligned(max(4, len(exits.rates) + 1)), _aligned(4).reshape(-1)
     bits, numbers = _aligned(2).reshape(-1).view(np.int64), _aligned(1).reshape(-1).view(np.int64)
+    kicked_first = _aligned(dim)
     factor, nothing, hazards = found[dim + 1 :], found[:0], _aligned(1)[0]
     slant = nothing if motion.isotropic else factor
     for row in range(dim * dim):
@@ -102,6 +104,7 @@ def advance(
             if not motion.diagonal:
                 _kick(x, factor, kicks, base)
                 _drift(base, found, length, new)
+                _copy(base[: dim * motion.driven], kicked_first)
             for i in range(BLOCK if motion.kills else 0):
                 hazards[i] = found[dim, i]
             if motion.heun:
@@ -113,6 +116,11 @@ def advance(
                 constants[-1] = time + length - min(1e-9 * length + 2e-14 * time, length / 4)
                 call(motion.coefficients, new, found, constants)
                 _drift(base, found, length / 2, new)
+                if motion.driven:  # the mean of L at the two ends keeps the order
+                    _kick(x, factor, kicks, base)
+                    for axis in range(dim):
+                        for i in range(BLOCK):
+                            new[axis, i] += (base[axis, i] - kicked_first[axis, i]) / 2
             if motion.kills:
                 _kill(x, hazards, found[dim], ledger, time, length)
             if len(exits.rates):

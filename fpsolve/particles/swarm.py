@@ -8,7 +8,7 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.particles.philox import BLOCK
 
-# The rows of a ledger. A particle dies when its hazards have used up its LIFE, an exponential number.
+# The rows of a ledger. LIFE is an exponential number, and a particle dies when hazards use it up.
 NUMBER, LIFE, FATE, WHEN = range(4)
 # Then d rows: how far it was put back by periods and reinjection, or where it left. Then, for each
 # exit that reinjects, how often it went through.

@@ -37,7 +37,7 @@ class Tracer:
         return np.nanmedian(self._flow(np.full(len(self.points), duration))[2], axis=0)
 
     def propose(self, steps: Floats | float) -> tuple[Floats, Floats, Floats]:
-        """New points, the covariances there, and the model's squared miss in standard deviations."""
+        """New points, the covariances there, and the model's squared miss, in deviations."""
         spans = np.broadcast_to(steps, len(self.points))
         growth, memory, noise = self._flow(spans)
         local = growth @ self.local @ growth.swapaxes(1, 2) + noise

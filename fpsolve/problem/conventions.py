@@ -34,7 +34,8 @@ def parse_matrix(value: Any, key: str, dim: int, square: bool, parse: Coefficien
     if len(rows) != dim or not (width == dim if square else 1 <= width <= MOST_NOISES):
         columns = dim if square else f"the same number (up to {MOST_NOISES})"
         raise InputError(
-            f"{key}: expected one value, a list of {dim} for a diagonal, or {dim} rows of {columns}."
+            f"{key}: expected one value, a list of {dim} for a diagonal, "
+            f"or {dim} rows of {columns}."
         )
     return Stack(tuple(parse(item, key) for row in rows for item in row), (dim, width))
 

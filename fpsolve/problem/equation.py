@@ -71,6 +71,11 @@ class Equation:
         return float(matrix[0, 0])
 
     @property
+    def additive(self) -> bool:
+        """Whether the noise is the same everywhere."""
+        return all(entry.uniform for entry in self.diffusion)
+
+    @property
     def descends(self) -> bool:
         """Whether this is gradient descent with even noise, for which simpler methods serve."""
         return self.isotropic is not None and self.rest.zero and not self.energy.timed

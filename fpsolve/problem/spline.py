@@ -60,11 +60,11 @@ class Spline:
         first, last = (
             np.array(
                 [
-                    np.searchsorted(nodes[1:-1], ends[end], side)
+                    np.searchsorted(nodes[1:-1], ends[end], "left" if end else "right")
                     for nodes, ends in zip(self.nodes, box, strict=True)
                 ]
             )
-            for end, side in enumerate(("right", "left"))
+            for end in (0, 1)
         )
         levels = np.ceil(np.log2(np.maximum((last - first).max(0), 1))).astype(np.int64)
         found = np.empty((2, len(levels)))

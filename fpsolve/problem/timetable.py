@@ -53,7 +53,7 @@ class Timetable:
 def _signals(formulas: list[Formula]) -> list[Formula]:
     """The largest parts that depend on time alone: they matter wherever the points may be."""
     graph, dim = formulas[0].graph, formulas[0].dim
-    spatial, timed, found = set(), set(), set()
+    spatial, timed, found = set[int](), set[int](), set[int]()
     for node in graph.needed_for([each.root for each in formulas]):
         _, arguments, label = graph.nodes[node]
         if isinstance(label, int):

@@ -31,6 +31,7 @@ from fpsolve.spaces.space import Space
 log = logging.getLogger(__name__)
 
 MOST_ROUNDS = 60
+MOST_WIDENINGS = 14
 AIM = 0.55  # of the tolerance: a near miss costs a whole round
 MOST_GROWTH = 4  # in cells, in one round
 
@@ -100,7 +101,7 @@ class Refiner:
             return Outcome(task.bare(self._space(plan)[0], plan.cut))
         best: tuple[float, list[Estimate]] | None = None
         history: list[tuple[int, float, bool]] = []  # unknowns, error, and whether verified
-        survey, meshed = None, None
+        survey, meshed, widenings = None, None, 0
         for _ in range(MOST_ROUNDS):
             if plan.mesh is not meshed:
                 meshed, (space, ancestors) = plan.mesh, self._space(plan)
@@ -130,6 +131,9 @@ class Refiner:
             )
             stalled, finding = _has_stalled(history), replace(finding, shares=shares)
             following = "refining no longer helps" if stalled else self._improve(plan, finding)
+            widenings += finding.wider is not None
+            if widenings > MOST_WIDENINGS:
+                following = "the density reaches beyond every cut that was tried"
             if isinstance(following, str):
                 limit = following
                 break

@@ -105,7 +105,7 @@ class Assessor:
         return {name: observable(values) for name, observable in self._observables.items()}
 
     def near_ends(self, values: Floats, other: Floats, nearness: Floats) -> tuple[float, Bools]:
-        """The observables' largest parts near the open ends, and at which ends they are too large."""
+        """The observables' largest parts near the open ends, and where they are too large."""
         found = [
             [each.near_ends(values, weighted, nearness) for weighted in (values, values - other)]
             for each in self._observables.values()

@@ -90,9 +90,9 @@ class Equilibrium:
         heights = energy(space.partition.cells.vertices)
         pin = space.peak(np.where(np.isfinite(heights), -heights, np.nan))
         operator = Operator(space).confined(lowest, self.numerics.tolerance)
-        with Reduction(operator, pin, None) as reduction:
+        with Reduction(operator, pin[None], None) as reduction:
             vector = reduction.steady()
-            return vector, slowest_rate(reduction, vector)
+            return vector, slowest_rate(reduction, vector, oscillates=False)
 
 
 def _variance(space: Space, values: Floats) -> float:

@@ -109,7 +109,7 @@ class Evolution:
             if space.equation.timed:  # a driven density may sharpen at any time
                 between += [
                     self.timetable.samples(30),
-                    spread(self.timetable.edges[1:].tolist(), 30),
+                    np.array(spread(self.timetable.edges[1:].tolist(), 30)),
                 ]
             times = np.unique(np.concatenate(between))
             watch = Watch(times[times >= self.earliest][:-1], lookout.see_passing)
@@ -149,7 +149,7 @@ class Evolution:
         shares = normalised(space, shares) + normalised(space, predicted.shares)
         if error > tolerance:
             shares = shares + self._look_further(answer, worst, predicted.error)
-        wider = cut.widened_at(tight, 0.12) if cut is not None and tight.any() else predicted.wider
+        wider = answer.lookout.wider(predicted, worst, tight)
         return estimates, replace(predicted, error=error, shares=shares, wider=wider)
 
     def _ledger(

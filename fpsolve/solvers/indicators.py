@@ -78,7 +78,7 @@ def predict(space: Space, values: Floats) -> tuple[Errors, float]:
 def relative_shares(space: Space, values: Floats, shares: Floats) -> Floats:
     """Shares in the norm with weight 1/q, which sees the barriers that decide the wells' masses."""
     heights = np.abs(values).mean(1)
-    peak = max(space.comm.allgather(heights.max(initial=0)))
+    peak = max(space.comm.allgather(heights.max(initial=1e-300)))
     return shares / np.sqrt(heights / peak + 1e-30)
 
 

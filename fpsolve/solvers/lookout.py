@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Bools, Floats
 from fpsolve.meshing.cut import OUTWARD, STRIP, Cut
 from fpsolve.meshing.features import hidden_features
 from fpsolve.parallel import total
 from fpsolve.solvers.adaptivity import Finding
-from fpsolve.solvers.assessment import Cause
+from fpsolve.solvers.assessment import Cause, Estimate
 from fpsolve.solvers.first_mesh import path_tolerance
 from fpsolve.solvers.indicators import (
     detail_metric,
@@ -84,7 +84,10 @@ class Lookout:
                 self._cut_noise = np.maximum(self._cut_noise, noise)
             else:  # only what stands out from the density's own errors
                 near = np.maximum(near - 3 * noise - in_time, 0)
-            self.cut_errors = np.maximum(self.cut_errors, worth * np.abs(near) * self._leaks)
+            near = worth * np.abs(near) * self._leaks
+            if reported and not space.equation.descends:
+                near = near * _leverage(space, self._cut, values)
+            self.cut_errors = np.maximum(self.cut_errors, near)
 
     def parts(self) -> dict[str, float]:
         """Of the error: those that a second solve does not show."""
@@ -94,7 +97,17 @@ class Lookout:
     def remote_shares(self) -> Floats:
         """For an error that shows elsewhere than it is made: at a barrier, or a singular point."""
         kinds = [self._relative, self._slopes if self.space.equation.exits else self._relative]
-        return sum(each / max(total(self.space.comm, each.sum()), 1e-300) for each in kinds)  # type: ignore[return-value]
+        sums = total(self.space.comm, np.sum(kinds, axis=1))
+        return (1 / np.maximum(sums, 1e-300)) @ kinds
+
+    def wider(self, predicted: Finding, worst: Estimate, tight: Bools) -> Cut | None:
+        """The next cut, once the error is known. Others have found some ends `tight`."""
+        if (
+            worst.cause == Cause.CUT
+            and self._tolerance < (worst.error or 0.0) < 10 * self._tolerance
+        ):
+            tight = np.ones_like(tight)
+        return self._cut.widened_at(tight, 0.12) if self._cut and tight.any() else predicted.wider
 
     def _hidden_mass(self) -> float:
         """In the cells where the energy has a feature that their quadrature points miss."""
@@ -104,8 +117,10 @@ class Lookout:
         """`gain` is the error of the answer over that of the densities seen."""
         tolerance = self._tolerance
         wider, allowed = None, tolerance / 4 / max(len(self._leaks), 1)
-        tight = self.cut_errors > np.maximum(allowed, 3 * self._cut_noise)
-        if self.escaped > max(tolerance / 4, 3 * self._error) and not tight.any():
+        # A flow carries the errors of the bulk out to the cut.
+        carried = 0.0 if self.space.equation.landscape else self._error
+        tight = self.cut_errors > np.maximum(max(allowed, carried), 3 * self._cut_noise)
+        if self.escaped > max(tolerance, 30 * self._error) and not tight.any():
             tight = self.cut_errors >= self.cut_errors.max() / 30
         if self._cut is not None and tight.any() and self._error < 0.1:
             wider = self._cut.widened_at(
@@ -116,6 +131,14 @@ class Lookout:
         return Finding(error, shares, np.mean(self._metrics, axis=0), self.decay, wider)
 
 
+def _leverage(space: Space, cut: Cut, values: Floats) -> Floats:
+    """A noise that grows outwards makes heavy tails, which weigh on the covariance."""
+    (_, mean, covariance), inverse = space.moments(values), np.linalg.inv(cut.axes)
+    variances = np.abs(np.vecdot(inverse.T @ covariance, inverse.T))[:, None]
+    squares = np.nan_to_num((cut.ends - (mean @ inverse)[:, None]) ** 2 / variances)
+    return np.clip(squares[cut.open] / 30, 1, 100)
+
+
 def _leak_factors(space: Space, cut: Cut, duration: float) -> Floats:
     """By how much the mass that would leave through each open end may exceed the mass near it.
 
@@ -124,7 +147,9 @@ def _leak_factors(space: Space, cut: Cut, duration: float) -> Floats:
     equation, factors = space.equation.at(duration / 2), []
     landscape, across = equation.landscape, np.linalg.inv(cut.axes).T
     count = 2000 if equation.descends else 100
-    inside = np.random.default_rng(0).uniform(*cut.ends.T, (count, len(cut.ends)))
+    inside = np.random.default_rng(0).uniform(
+        cut.ends[:, 0], cut.ends[:, 1], (count, len(cut.ends))
+    )
     for axis, end in np.argwhere(cut.open):
         distances = OUTWARD[end] * cut.widths[axis] * np.append(0, np.geomspace(0.02, 100, 30))
         probes = np.repeat(inside[None], len(distances), axis=0)

@@ -76,7 +76,7 @@ class Preparation:
         """Towards the singular points, by as much as they usually need."""
         if not (singular := self.singular(mesh)).any():
             return mesh
-        # The errors go as h / degree^2 at a rim, h / degree at a source, and there in 3D as sqrt(h).
+        # The error goes as the size of the cells there, but at a source in 3D as its root.
         wanted = tolerance * degree / 2
         wanted = wanted**2 if mesh.dim == 3 and self._sources else wanted
         sizes = np.ptp(mesh.geometry.vertices[singular], axis=1) / np.ptp(mesh.bounds, axis=0)

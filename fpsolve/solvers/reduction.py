@@ -1,12 +1,13 @@
 """K, reduced to the chances of passing between a few states. They stay accurate however small.
 
-Rounding acts like a death rate of about 1e-16 times K, and swamps any slower passage over a barrier.
+Rounding acts like a death rate of about 1e-16 times K, and swamps any slower passage.
 So each well gets a pin: a node that takes up mass, and puts it back in the same place. With what is
 put back left out, K is well conditioned. Each small chance is then read off where it arrives, and
 never as a difference.
 """
 
 from contextlib import ExitStack
+from functools import cached_property
 
 import numpy as np
 
@@ -14,22 +15,22 @@ from fpsolve.arrays import Floats
 from fpsolve.solvers.indicators import roughness
 from fpsolve.spaces.operator import CUT, Operator
 
-MOST_PINS = 32
+MOST_PINS = 100
 FEWEST_MOVES = 1e9  # a fine mesh takes this many with no barrier at all
 
 
 class Reduction(ExitStack):
     """For a `with` block. The *states* are the pins, then the walls that reinject."""
 
-    def __init__(self, operator: Operator, pin: Floats, rounding: float | None) -> None:
-        """Pins are added until the relative error is about `rounding`; with None, there is one."""
+    def __init__(self, operator: Operator, pins: Floats, rounding: float | None) -> None:
+        """`pins` are loads of vertices. More are added until the error is about `rounding`."""
         super().__init__()
-        self.operator, self.space, self.pins = operator, operator.space, pin[None]
+        self.operator, self.space, self.pins = operator, operator.space, pins
         space = self.space
         while True:
             solver, self._paces = operator.pinned_solver(self.pins.sum(0))
             self._solve = self.enter_context(solver)
-            if rounding is None or len(self.pins) == MOST_PINS:
+            if rounding is None or len(self.pins) >= MOST_PINS:
                 break
             # Mass that starts anywhere piles up in a well with no pin.
             stay = np.abs(self._solve(space.volumes / space.dot(space.volumes, space.ones), 1e-3))
@@ -38,13 +39,26 @@ class Reduction(ExitStack):
             vertices = space.numbering.gather(stay * (1 - self.pins.sum(0)))
             self.pins = np.vstack([self.pins, space.peak(vertices[:, : space.partition.dim + 1])])
             self.close()
-        # The outflow through a cut goes to the first pin.
+        # What flows out through a cut goes back to the state that it came from.
         walls = operator.returning.copy()
         walls[CUT] = False
         self._catches = np.vstack([self.pins * self._paces, operator.sinks[walls]])
-        self._catches[0] += operator.sinks[CUT]
         self.stays = np.array([self._solve(load) for load in (*self.pins, *space.reinjections)])
         self.chances = space.dot(self._catches, self.stays.T)  # [to, from]
+
+    @cached_property
+    def leak(self) -> float:
+        """The most that a well loses through the cut, over what it loses to the others."""
+        if len(self.pins) == 1:
+            return 0.0
+        away = (self.chances * (1 - np.eye(len(self.chances)))).sum(0)
+        leaks = self.space.dot(self.stays, self.operator.sinks[CUT]) / (np.abs(away) + 1e-300)
+        return float(leaks[np.abs(leaks).argmax()])
+
+    @property
+    def places(self) -> Floats:
+        """Of the pins."""
+        return np.array([self.space.place_of(pin) for pin in self.pins])
 
     def steady(self) -> Floats:
         """The solution of K q = 0 with mass 1, by Grassmann, Taksar and Heyman's elimination."""
@@ -66,13 +80,15 @@ class Reduction(ExitStack):
         return vector + visits @ self.stays[1:]
 
     def passage_shares(self, steady: Floats) -> Floats:
-        """The cells' parts in the relative errors of the chances to leave each state, and of fluxes.
+        """The cells' parts in the relative errors of fluxes, and of the chances to leave a state.
 
         Such an error is about the product of those of a density and of an adjoint solution.
         """
         space, paces = self.space, self.space.numbering.gather(self._paces).mean(1)
         others = 1 - np.eye(len(self.stays))
-        pairs = [*zip(self.stays, others @ self._catches, strict=True)] * (len(others) > 1)
+        pairs = [
+            *zip(self.stays, others @ self._catches + self.operator.sinks[CUT], strict=True)
+        ] * (len(others) > 1)
         pairs += [(steady, sink) for sink in self.operator.sinks[:-2]]
         shares = np.zeros(len(paces))
         self.close()

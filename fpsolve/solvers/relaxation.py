@@ -7,7 +7,7 @@ from fpsolve.solvers.eigen import dominant
 from fpsolve.solvers.reduction import Reduction
 
 
-def slowest_rate(reduction: Reduction, steady: Floats) -> float:
+def slowest_rate(reduction: Reduction, steady: Floats, oscillates: bool) -> float:
     """The least real part among the eigenvalues nearest zero; good to some ten percent."""
     space = reduction.space
     lower, upper = space.partition.bounds
@@ -24,7 +24,7 @@ def slowest_rate(reduction: Reduction, steady: Floats) -> float:
     if not 0 < space.dot(start, start) < np.inf:
         return 0.0
     # An oscillation may die slowly although its eigenvalue is far from zero.
-    count, basis = (1, 5) if space.equation.landscape else (5, 24)
+    count, basis = (5, 24) if oscillates else (1, 5)
     times = dominant(space, lambda v: inverse(space.mass(v)), start, count, 0.05, basis, 4)[0]
     rates = (1 / times[np.abs(times) > 1e-9 * np.abs(times).max(initial=0)]).real
     return float(np.abs(rates).min()) if len(rates) else 0.0

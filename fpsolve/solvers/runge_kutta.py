@@ -25,7 +25,7 @@ STAGES = np.array(
 )
 NODES, WEIGHTS = STAGES.sum(1), STAGES[-1]
 ESTIMATE = WEIGHTS - np.array([59 / 48, -17 / 96, 225 / 32, -85 / 12, 0])
-PESSIMISM = 2.0  # the estimate is that of a third-order step, and the step has order four
+PESSIMISM = 4.0  # the estimate is that of a third-order step, and the step has order four
 
 
 def take_steps(
@@ -92,7 +92,7 @@ class _Stepper:
         missed = self._solve(step * ESTIMATE @ rates, 1e-2)
         squares = [space.dot(space.mass(each), each) + 1e-300 for each in (missed, vector)]
         error = np.sqrt(squares[0] / squares[1]) * min(1, size_of(space, vector) / ROUNDING)
-        return vector, step * WEIGHTS @ fluxes, max(error, np.abs(step * ESTIMATE @ fluxes).max())
+        return vector, step * WEIGHTS @ fluxes, float(max(error, *np.abs(step * ESTIMATE @ fluxes)))
 
     def accept(self, vector: Floats, step: float) -> None:
         self._slope = (vector - self.vector) / step * self.vector.any()

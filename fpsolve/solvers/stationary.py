@@ -7,7 +7,6 @@ import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import SolverError
-from fpsolve.meshing.cells import corners
 from fpsolve.meshing.cut import Cut
 from fpsolve.parallel import total
 from fpsolve.problem.formula import Formula
@@ -17,10 +16,12 @@ from fpsolve.solvers.comparison import Comparison, normalised
 from fpsolve.solvers.frames import Frame, has_blown_up
 from fpsolve.solvers.lookout import Lookout
 from fpsolve.solvers.numerics import Numerics
-from fpsolve.solvers.reduction import Reduction
+from fpsolve.solvers.reduction import MOST_PINS, Reduction
 from fpsolve.solvers.relaxation import slowest_rate
 from fpsolve.spaces.operator import CUT, Operator
 from fpsolve.spaces.space import Space
+
+AGREEMENT = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class _Solved:
 
 @dataclass(eq=False)
 class Stationary:
-    home: Floats  # a point where the density is high
+    centres: Floats  # a point on each attractor
     observables: Mapping[str, Formula]
     numerics: Numerics
     comparison: Comparison
@@ -42,12 +43,12 @@ class Stationary:
     _last: _Solved | None = None
 
     def bare(self, space: Space, cut: Cut | None) -> list[Estimate]:
-        solved, assessor = self._solve(space, cut), self._assessor(space)
+        solved, assessor = self._solve(space, cut, True), self._assessor(space)
         observed = assessor.observe(space.values(solved.frame.vector))
         return [self._steady(Estimate(space, solved.frame, observed), solved)]
 
     def survey(self, space: Space, cut: Cut | None) -> Survey:
-        lower = self._solve(space, cut)
+        lower = self._solve(space, cut, self.comparison.chose)
         finding = lower.lookout.finding(self.comparison.gain(lower.lookout.decay))
         if has_blown_up(space, lower.frame.vector):
             finding = replace(finding, error=max(finding.error, 1.0))
@@ -56,18 +57,16 @@ class Stationary:
     def _assessor(self, space: Space) -> Assessor:
         return Assessor(space, self.observables, self.numerics.tolerance)
 
-    def _solve(self, space: Space, cut: Cut | None) -> _Solved:
+    def _solve(self, space: Space, cut: Cut | None, final: bool) -> _Solved:
         if self._last is not None and self._last.lookout.space.is_like(space):
             return self._last
         self._last, tolerance = None, self.numerics.tolerance
-        lower, upper = space.partition.bounds
-        offsets = (space.partition.cells.vertices - self.home) / (upper - lower)
-        operator, pin = Operator(space, cut=cut), space.peak(-np.vecdot(offsets, offsets))
-        with Reduction(operator, pin, tolerance / 1000) as reduction:
+        operator, pins = Operator(space, cut=cut), self.centres[:MOST_PINS]
+        with Reduction(operator, space.vertices_near(pins), tolerance / 1000) as reduction:
             vector = reduction.steady()
             if not np.isfinite(space.dot(vector, vector)):
                 raise SolverError("the chance to cross a barrier is too small for a double")
-            rate = slowest_rate(reduction, vector)
+            rate = slowest_rate(reduction, vector, oscillates=final)
         fluxes, relaxation = space.dot(operator.sinks, vector), 1 / max(rate, 1e-100)
         lookout = Lookout(space, cut, relaxation, tolerance)
         lookout.see(vector)
@@ -77,13 +76,17 @@ class Stationary:
 
     def _verify(self, lower: _Solved, cut: Cut | None) -> tuple[list[Estimate], Finding]:
         space = lower.lookout.space
-        higher = self._solve(space.with_degree(space.degree + 1), cut)
+        higher = self._solve(space.with_degree(space.degree + 1), cut, not self.comparison.chose)
         answer, other = self.comparison.order(lower, higher)
         factor = self.comparison.factor(lower.lookout, higher.lookout)
         assessor = self._assessor(higher.lookout.space)
         values, opinion = (assessor.values(s.lookout.space, s.frame) for s in (answer, other))
         near, tight = assessor.near_ends(values, opinion, higher.lookout.nearness)
         parts = answer.lookout.parts() | {Cause.TAIL: near}
+        leak, second = (each.reduction.leak for each in (answer, other))
+        parts[Cause.CUT] += abs(leak)
+        if abs(leak) > self.numerics.tolerance / 3 and abs(leak - second) < abs(leak) / 2:
+            tight[:] = True
         others = self._rates(answer, other, factor) | {Cause.WEIGHTS: self._doubt(answer, other)}
         estimate, shares = assessor.assess(
             answer.lookout.space, answer.frame, values, opinion, factor, parts, others
@@ -94,8 +97,9 @@ class Stationary:
             passages = answer.reduction.passage_shares(answer.frame.vector)
             if len(answer.reduction.pins) == 1:
                 shares = shares + answer.lookout.remote_shares()
-            shares = shares * min(1, 3 * predicted.error / error) + 4 * normalised(space, passages)
-        wider = cut.widened_at(tight, 0.12) if cut is not None and tight.any() else predicted.wider
+            weight = 10 * float(total(space.comm, passages.sum())) / error
+            shares = shares + min(weight, 4) * normalised(space, passages)
+        wider = answer.lookout.wider(predicted, estimate, tight)
         finding = replace(predicted, error=error, shares=shares, wider=wider)
         return [self._steady(estimate, answer)], finding
 
@@ -116,17 +120,18 @@ class Stationary:
         return errors
 
     def _doubt(self, answer: _Solved, other: _Solved) -> float:
-        """Behind an unresolved barrier, both solves may leave a well all but empty, and wrongly."""
-        space, vertices = answer.lookout.space, corners(answer.lookout.space.partition.dim)
-        first, second = (s.lookout.space.values(s.frame.vector, vertices) for s in (answer, other))
-        apart = np.abs(first - second) > 0.3 * np.abs(first)
-        pinned = [
-            s.lookout.space.numbering.gather(s.reduction.pins.sum(0))[:, : len(vertices)] > 0
-            for s in (answer, other)
-            if len(s.reduction.pins) > 1
-        ]
-        return float(any(space.comm.allgather(any(apart[each].any() for each in pinned))))
+        """Behind an unresolved barrier, both solves may leave a well all but empty, and wrongly.
+
+        So they must agree on each attractor's density, however small.
+        """
+        pins = [each.reduction.places for each in (answer, other)]
+        places = np.vstack([self.centres, *(each for each in pins if len(each) > 1)])
+        first, second = (
+            each.lookout.space.evaluate(each.frame.vector, places) for each in (answer, other)
+        )
+        apart = ~(np.abs(first - second) < AGREEMENT * first) & (len(places) > 1)
+        return float(apart.any())
 
     def _steady(self, estimate: Estimate, solved: _Solved) -> SteadyEstimate:
-        found = vars(estimate) | {"fluxes": np.maximum(solved.fluxes, 0)}
+        found = vars(replace(estimate, fluxes=np.maximum(solved.fluxes, 0)))
         return SteadyEstimate(**found, method="solved", gibbs=None, rate=solved.rate)

@@ -36,8 +36,7 @@ def velocity(
 
 def diffusion(equation: Equation, points: Floats) -> Floats:
     """D at the points, or one matrix if it is the same everywhere."""
-    uniform = all(entry.uniform for entry in equation.diffusion)
-    return equation.diffusion.finite(np.zeros(equation.dim) if uniform else points)
+    return equation.diffusion.finite(np.zeros(equation.dim) if equation.additive else points)
 
 
 def sampled(stack: Stack, element: Element, cells: Cells, points: Floats) -> Floats:

@@ -76,10 +76,10 @@ class Element:
 
     @cached_property
     def roughness(self) -> Floats:
-        """The integrals of products of the slopes along the edges, in their highest degree alone."""
+        """The integrals of products of the slopes along the edges, in their top degree alone."""
         along = np.diff(corners(self.dim)[edges(self.dim)], axis=1)[:, 0] @ self.slopes
         highest = np.tensordot(self.modes[-2], along, (0, 0)).reshape(-1, self.size)
-        return (highest.T @ highest).ravel() * 2 / (self.dim + 1)
+        return highest.T @ highest * 2 / (self.dim + 1)
 
 
 @cache

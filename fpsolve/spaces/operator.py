@@ -15,7 +15,7 @@ from fpsolve.problem.formula import Stack
 from fpsolve.spaces.coefficients import sampled
 from fpsolve.spaces.condensation import CondensedSolver
 from fpsolve.spaces.space import Space
-from fpsolve.spaces.weak_form import cell_matrices
+from fpsolve.spaces.weak_form import Batch, Form
 
 # (load, the relative residual that would do) -> vector
 type Solve = Callable[[Floats, float], Floats]
@@ -82,9 +82,14 @@ class Operator:
         return self.sinks[~self.returning].sum(0)
 
     def product(self, vector: Floats) -> Floats:
-        """K q. The cells' matrices are kept, for the next product."""
+        """K q. The coefficients are kept, for the next product."""
         numbering = self.space.numbering
-        load = numbering.scatter(np.matvec(self._stiffness, numbering.gather(vector)))
+        nodal, by_cell = numbering.gather(vector), np.empty(numbering.cells.shape)
+        for numbers, form in self._kept_forms:
+            by_cell[numbers] = form.product(nodal[numbers])
+        for _, owners, terms in self._facet_terms:
+            np.add.at(by_cell, owners, np.matvec(terms, nodal[owners]))
+        load = numbering.scatter(by_cell)
         if self.returning.any():
             load -= self.space.dot(self.sinks[self.returning], vector) @ self.returns
         return load
@@ -147,36 +152,37 @@ class Operator:
             ]
 
     @cached_property
-    def _stiffness(self) -> Floats:
-        size = self.space.element.size
-        stored, batches = (
-            np.empty((len(self.space.partition.cells), size, size)),
-            self._matrices(0, 1),
-        )
+    def _kept_forms(self) -> list[tuple[Ints, Form]]:
+        forms = self._forms(self.space.kept_batches)
         with together(self.space.comm):
-            for cells, matrices in batches:
-                stored[cells] = matrices
-        return stored
+            return list(forms)
+
+    def _forms(self, batches: Iterable[Batch]) -> Iterator[tuple[Ints, Form]]:
+        """The call is collective, and what it returns is not."""
+        killing, rest = self._killing, (self.ceiling, self.cut)
+        return (
+            (
+                each.numbers,
+                Form(self.equation, each, 0.0 if killing is None else killing[each.numbers], *rest),
+            )
+            for each in batches
+        )
 
     def _matrices(self, mass: float, stiffness: float) -> Iterator[tuple[Ints, Floats]]:
-        """The call is collective, and what it returns is not."""
-        element, partition = self.space.element, self.space.partition
-        killing, facet_terms = self._killing, self._facet_terms
-        limit = max(200_000, 8 * element.values.size)
+        """Likewise."""
+        size, facet_terms = self.space.element.values.size, self._facet_terms
+        forms = self._forms(self.space.batches(size, max(200_000, 8 * size)))
 
-        def batches() -> Iterator[tuple[Ints, Floats]]:
-            for numbers, cells in partition.batches(element.values.size, limit):
-                weight = mass if killing is None else mass + stiffness * killing[numbers]
-                matrices = cell_matrices(
-                    self.equation, element, cells, weight, stiffness, self.ceiling, self.cut
-                )
+        def with_facets() -> Iterator[tuple[Ints, Floats]]:
+            for numbers, form in forms:
+                matrices = form.matrices(mass, stiffness)
                 for _, owners, terms in facet_terms:
                     rows = np.minimum(np.searchsorted(numbers, owners), len(numbers) - 1)
                     here = numbers[rows] == owners
                     np.add.at(matrices, rows[here], stiffness * terms[here])
                 yield numbers, matrices
 
-        return batches()
+        return with_facets()
 
     def _solver(
         self, matrices: Iterable[tuple[Ints, Floats]], factors_first: bool

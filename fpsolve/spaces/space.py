@@ -1,5 +1,6 @@
 """Functions on a distributed mesh: their integrals, loads and point values."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import dolfinx
@@ -16,6 +17,7 @@ from fpsolve.spaces.facets import Facets
 from fpsolve.spaces.linear import Method
 from fpsolve.spaces.numbering import Numbering
 from fpsolve.spaces.partition import Partition
+from fpsolve.spaces.weak_form import Batch
 
 
 class Space:
@@ -76,6 +78,14 @@ class Space:
         by_cell[cells] = self.element.values_at(reference)
         return self.numbering.scatter(by_cell / max(self.comm.allreduce(len(cells)), 1))
 
+    def batches(self, size_of_each: int, limit: int) -> Iterator[Batch]:
+        return (Batch(self.element, *each) for each in self.partition.batches(size_of_each, limit))
+
+    @cached_property
+    def kept_batches(self) -> list[Batch]:
+        """For products with K, of which a time-dependent problem takes thousands."""
+        return list(self.batches(len(self.element.weights), 30_000))
+
     def dot(self, rows: Floats, vector: Floats) -> Floats:
         return total(self.comm, rows @ vector)
 
@@ -106,6 +116,21 @@ class Space:
         if self.comm.allreduce(highest, MPI.MAX) == highest:
             by_cell.flat[heights.argmax()] = 1
         return self.numbering.scatter(by_cell)
+
+    def vertices_near(self, points: Floats) -> Floats:
+        """Such loads, for the vertices that are nearest to the points; none comes twice."""
+        (lower, upper), loads = self.partition.bounds, [0 * self.ones]
+        for point in points:
+            offsets = (self.partition.cells.vertices - point) / (upper - lower)
+            load = self.peak(-np.vecdot(offsets, offsets))
+            loads += [load] * (not self.dot(np.array(loads), load).any())
+        return np.array(loads[1:])
+
+    def place_of(self, load: Floats) -> Floats:
+        """The vertex at which such a load is 1."""
+        vertices = self.partition.cells.vertices
+        found = vertices[self.numbering.gather(load)[:, : vertices.shape[1]] > 0]
+        return np.vstack(self.comm.allgather(found[:1]))[0]
 
     @cached_property
     def points(self) -> Floats:

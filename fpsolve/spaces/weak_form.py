@@ -7,7 +7,7 @@ The test function w = 1 shows that only k changes the mass, and walls with no fl
 
 import numpy as np
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Floats, Ints
 from fpsolve.meshing.cells import Cells, determinant, transform
 from fpsolve.meshing.cut import Cut
 from fpsolve.problem.equation import Equation
@@ -15,51 +15,83 @@ from fpsolve.spaces import coefficients
 from fpsolve.spaces.element import Element
 
 MOST_PECLET = 30.0  # above the ceiling: the most that the energy changes between nodes, over D
-DAMPING = float(__import__("os").environ.get("DAMP", 0.3))
+DAMPING = 0.05  # of what upwinding would add; more costs accuracy
 
 
-def cell_matrices(
-    equation: Equation,
-    element: Element,
-    cells: Cells,
-    mass: float | Floats,
-    stiffness: float,
-    ceiling: float = np.inf,
-    cut: Cut | None = None,
-) -> Floats:
-    """mass * M + stiffness * K on each cell, but for k: (cells, test nodes, trial nodes).
+class Batch:
+    """Some of a rank's cells, with their geometry at the quadrature points."""
 
-    `mass` may differ between the quadrature points. The density must be negligible wherever the
-    landscape is above `ceiling`, and near the `cut`.
+    def __init__(self, element: Element, numbers: Ints, cells: Cells) -> None:
+        self.element, self.numbers, self.cells = element, numbers, cells
+        self.points, jacobians = cells.points(element.points), cells.jacobians(element.points)
+        self.measures, self.inverses = np.abs(determinant(jacobians)), np.linalg.inv(jacobians)
+        self.weights = self.measures * element.weights
+
+
+class Form:
+    """K on a batch of cells, as coefficients in their reference coordinates.
+
+    The density must be negligible wherever the landscape is above `ceiling`, and near the `cut`.
     """
-    count, size, points = len(cells), element.size, cells.points(element.points)
-    jacobians = cells.jacobians(element.points)
-    measures, inverses = np.abs(determinant(jacobians)), np.linalg.inv(jacobians)
-    weights = measures * element.weights
-    velocity = coefficients.velocity(equation, element, cells, points, inverses)
-    boost = _tame(equation, element, cells, points, velocity, ceiling, cut)
 
-    # The terms with the trial function's value: the mass, and the drift in reference coordinates.
-    flow = transform(velocity, inverses.swapaxes(-1, -2))
-    factors = np.empty((*weights.shape, cells.dim + 1))
-    factors[..., :-1], factors[..., -1] = -stiffness * flow, mass
-    tests = (factors * weights[..., None]).swapaxes(0, 1) @ element.slopes_and_values
-    matrices = (tests.reshape(len(tests), -1).T @ element.values).reshape(count, size, size)
+    def __init__(
+        self,
+        equation: Equation,
+        batch: Batch,
+        killing: Floats | float,
+        ceiling: float,
+        cut: Cut | None,
+    ) -> None:
+        element, cells, points, inverses = batch.element, batch.cells, batch.points, batch.inverses
+        velocity = coefficients.velocity(equation, element, cells, points, inverses)
+        self._batch, self._killing = batch, killing
+        self._boost = _tame(equation, element, cells, points, velocity, ceiling, cut)
+        self._flow = transform(velocity, inverses.swapaxes(-1, -2))
+        diffusion = coefficients.diffusion(equation, points)
+        self._metric = inverses @ diffusion @ inverses.swapaxes(-1, -2)
+        self._damping = None
+        if not equation.descends:
+            self._damping = _damping(element, self._flow, self._metric) * batch.measures.mean(1)
 
-    metric = inverses @ coefficients.diffusion(equation, points) @ inverses.swapaxes(-1, -2)
-    # In a straight cell, diffusion is a sum of a few reference matrices, if one D serves it all.
-    varying = (np.ptp(boost, axis=1) > 0) | (metric.shape[1] > 1)
-    constant = metric[:, 0] * np.where(varying, 0, measures[:, 0] * boost[:, 0])[:, None, None]
-    flat = matrices.reshape(count, -1)
-    flat += stiffness * constant.reshape(count, -1) @ element.laplacians
-    if varying.any():
-        scaled = metric[varying] * (stiffness * weights * boost)[varying, :, None, None]
-        slopes = element.slopes.reshape(-1, size)
-        matrices[varying] += slopes.T @ (scaled @ element.slopes).reshape(-1, *slopes.shape)
-    if not equation.descends:
-        damping = _damping(element, flow, metric) * measures.mean(1)
-        flat += np.outer(stiffness * damping, element.roughness)
-    return matrices
+    def matrices(self, mass: float, stiffness: float) -> Floats:
+        """mass * M + stiffness * K on each cell: (cells, test nodes, trial nodes)."""
+        batch, element, metric, boost = self._batch, self._batch.element, self._metric, self._boost
+        count, size = len(batch.cells), element.size
+        # The terms with the trial function's value: the drift, the mass and the killing.
+        factors = np.empty((*batch.weights.shape, element.dim + 1))
+        factors[..., :-1] = -stiffness * self._flow
+        factors[..., -1] = mass + stiffness * self._killing
+        tests = (factors * batch.weights[..., None]).swapaxes(0, 1) @ element.slopes_and_values
+        flat = (tests.reshape(len(tests), -1).T @ element.values).reshape(count, -1)
+
+        # In a straight cell, diffusion is a sum of a few reference matrices, if one D serves it.
+        varying = (np.ptp(boost, axis=1) > 0) | (metric.shape[1] > 1)
+        scales = np.where(varying, 0, stiffness * batch.measures[:, 0] * boost[:, 0])
+        flat += (metric[:, 0].reshape(count, -1) * scales[:, None]) @ element.laplacians
+        if varying.any():
+            scaled = metric[varying] * (stiffness * batch.weights * boost)[varying, :, None, None]
+            slopes = element.slopes.reshape(-1, size)
+            fluxes = (scaled @ element.slopes).reshape(-1, *slopes.shape)
+            flat[varying] += (slopes.T @ fluxes).reshape(-1, size * size)
+        if self._damping is not None and (damped := self._damping > 0).any():
+            flat[damped] += np.outer(stiffness * self._damping[damped], element.roughness)
+        return flat.reshape(count, size, size)
+
+    def product(self, nodal: Floats) -> Floats:
+        """The same K times each cell's nodal values, at a small part of the matrices' cost."""
+        element, weights = self._batch.element, self._batch.weights
+        slopes = element.slopes.reshape(-1, element.size)
+        values = nodal @ element.values.T * weights
+        gradients = (nodal @ slopes.T).reshape(self._flow.shape) * (weights * self._boost)[
+            ..., None
+        ]
+        fluxes = transform(gradients, self._metric) - self._flow * values[..., None]
+        result = fluxes.reshape(len(nodal), -1) @ slopes
+        if np.ndim(self._killing):
+            result += (self._killing * values) @ element.values
+        if self._damping is not None:
+            result += self._damping[:, None] * nodal @ element.roughness
+        return result
 
 
 def _tame(
@@ -73,7 +105,7 @@ def _tame(
 ) -> Floats:
     """A steep wall in a coarse cell makes Galerkin's method unstable.
 
-    Where no mass can get to, this limits the velocity, and returns factors for D, as upwinding would.
+    Where no mass gets to, this limits the velocity and returns factors for D, as upwinding would.
     """
     if (landscape := equation.landscape) is None:
         return np.ones(points.shape[:2])
@@ -98,4 +130,6 @@ def _damping(element: Element, flow: Floats, metric: Floats) -> Floats:
     It conserves mass, and a smooth density hardly feels it: this is local projection stabilisation.
     """
     weakest = np.linalg.eigvalsh(metric.mean(1))[:, 0]
-    return np.maximum(DAMPING * np.abs(flow).max((1, 2)) / element.degree - weakest, 0)
+    return np.maximum(
+        DAMPING * np.abs(flow).reshape(len(flow), -1).max(1) / element.degree - weakest, 0
+    )

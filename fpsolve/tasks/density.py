@@ -23,7 +23,7 @@ class Density:
     """A density at one time. Calling it, `function` and `plot` are collective; the numbers are not.
 
     Integrals are of the signed finite-element function. Point values have its negative part, whose
-    size is `negative_mass`, cut off. `flux` and `absorbed` have an entry for each wall that takes mass.
+    size is `negative_mass`, cut off. `flux` and `absorbed` have an entry for each exit.
     """
 
     def __init__(

@@ -208,14 +208,17 @@ class Setting:
             return None
         if equation.gibbs is not None:
             return Support.find(equation.gibbs, region, tolerance, may_turn, equation)
-        if (guide := settle_flow(equation, region)) is None:
+        if (settled := settle_flow(equation, region)) is None:
             return None
+        guide, centres, barrier = settled
         self._require_spread(guide.points, "in the steady state")
         if region.bounded:
-            return Support(None, guide, mesh or Cut.whole(region.ends))
-        cut = Cut.around(guide, region.ends, tolerance, may_turn).including(self._homes)
+            return Support(None, guide, mesh or Cut.whole(region.ends), centres=centres)
+        # Far less must flow out through the cut than passes between the attractors.
+        cut = Cut.around(guide, region.ends, tolerance * np.exp(-min(barrier, 600)), may_turn)
+        cut = cut.including(np.vstack([self._homes, centres]))
         require_smooth(equation, cut.region())
-        return Support(None, guide, cut)
+        return Support(None, guide, cut, centres=centres)
 
     def _require_spread(self, points: Floats, when: str) -> None:
         if self.equation.isotropic is not None:

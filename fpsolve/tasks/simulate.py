@@ -90,8 +90,8 @@ class Simulator:
         self.seed = integer(seed, "particles.seed", 0, 2**63 - 1)
         if not isinstance(scheme, str) or scheme not in SCHEMES:
             raise InputError(f"particles.scheme: it is not known. {suggest(str(scheme), SCHEMES)}")
-        # With a noise that varies, Heun's second evaluation of the drift buys no order.
-        best = "euler" if setting.equation.diffusion.constant is None else "heun"
+        # With a noise that varies in space, Heun's second evaluation of the drift buys no order.
+        best = "heun" if setting.equation.additive else "euler"
         self.scheme, parameters = best if scheme == "auto" else scheme, setting.equation.parameters
         rows = ledger_rows(setting.equation, setting.region)
         self.step = None if step is None else positive(step, "particles.step", parameters)
@@ -153,7 +153,7 @@ class Simulator:
                 raise
             return np.inf  # only the default start is at fault, which the user never chose
         if (landscape := self.setting.equation.gibbs) is not None:
-            height = landscape.energy(starts).max() - landscape.energy(settled).mean()
+            height = float(landscape.energy(starts).max() - landscape.energy(settled).mean())
             height /= 2 * landscape.temperature
         else:  # below its own error, the density cannot tell how far off the start is
             ratio = steady(starts).min() / steady(settled).mean()
@@ -167,7 +167,7 @@ class Simulator:
         equation, region = self.setting.equation, self.setting.region
         points = np.vstack([points, region.scatter(len(points) * region.bounded)])
         times = timetable.samples(CHECKED_TIMES).tolist()
-        diffusivities = np.max([equation.at(time).diffusivities(points) for time in times], axis=0)
+        diffusivities = np.array([equation.at(time).diffusivities(points) for time in times]).max(0)
         return Dynamics(equation, region, self.scheme == "heun", diffusivities, self.setting.comm)
 
     def require_reachable(self, end: float, step: float | None) -> None:

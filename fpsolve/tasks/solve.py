@@ -156,7 +156,7 @@ def steady_state(
     task: Task
     if support.landscape is None:
         comparison = compare_degrees(setting, numerics)
-        task = Stationary(support.home, formulas, numerics, comparison, region.periodic)
+        task = Stationary(support.centres, formulas, numerics, comparison, region.periodic)
     else:
         task = Equilibrium(support.landscape, numerics, support.outside)
     outcome = refiner.solve(task)
@@ -188,7 +188,8 @@ def require_support(setting: Setting, tolerance: float, may_turn: bool = True) -
         ]
         raise InputError(
             f"steady: all the mass is lost through {keys[0]} in the end, so there is no steady "
-            "state. Let each absorbing or reactive wall reinject, with no killing, or use [transient]."
+            "state. Let each absorbing or reactive wall reinject, with no killing, "
+            "or use [transient]."
         )
     for axis, name in enumerate(equation.variables):
         if equation.diffusion[axis, axis].constant == 0 == equation.drift[axis].constant:

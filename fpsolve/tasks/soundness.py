@@ -35,7 +35,7 @@ def require_smooth(equation: Equation, region: Region) -> None:
 
 
 def require_sound(equation: Equation, region: Region, times: Floats, end: float = 0.0) -> None:
-    """At these times, and in what else can be checked up to the `end`; the region may be infinite."""
+    """At these times; but signs are checked at all up to the `end`. The region may be infinite."""
     samples = region.scatter(SAMPLES)
     frozen = [equation.at(time) for time in times.tolist()]
     for each in frozen:
@@ -91,15 +91,13 @@ def _negative_point(
     points = points[(function(points) < level) & region.contains(points[:, :-1])]
     if not len(points):
         return None
-    # In an infinite box, the nearest tells the user most.
-    best = points[
-        (
-            function(points)
-            if region.bounded
-            else np.abs(np.log(np.abs(points[:, :-1]).max(1) + 1e-300))
-        ).argmin()
-    ]
+    best = points[function(points).argmin() if region.bounded else _plainest(points[:, :-1])]
     return best[:-1], float(best[-1])
+
+
+def _plainest(points: Floats) -> int:
+    """In an infinite box, the one whose coordinates are nearest 1 in size tells the user most."""
+    return int(np.abs(np.log(np.abs(points) + (points == 0))).sum(1).argmin())
 
 
 def _require_symmetric(equation: Equation, samples: Floats) -> None:
@@ -180,10 +178,11 @@ def _require_walls(equation: Equation, region: Region, samples: Floats) -> None:
             & (drift >= -rounding)
         )
     if piles.any():
-        label = labels[piles.argmax()]
+        shown = np.flatnonzero(piles)[_plainest(points[piles])]
+        label = labels[shown]
         raise InputError(
             f"{equation.walls[label].key if label >= 0 else 'domain'}: at "
-            f"{place(points[piles.argmax()])} the drift crosses a reflecting wall with no noise "
+            f"{place(points[shown])} the drift crosses a reflecting wall with no noise "
             "across it, so mass would pile up on the wall. Make that wall absorbing, or the axis "
             "infinite or periodic."
         )

@@ -1,6 +1,6 @@
 """Where a steady state has its mass."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +31,7 @@ class Support:
     guide: Guide
     domain: Triangulation | Cut
     outside: float = 0.0  # the mass beyond the cut
+    centres: Floats = field(default_factory=lambda: np.empty(0))  # of a flow's attractors
 
     @classmethod
     def find(
@@ -67,13 +68,6 @@ class Support:
         if isinstance(mesh, Cut):
             mesh = mesh.mesh(grid_counts(mesh, self.guide, DEGREE, ACCURACY))
         return refine_around(mesh, self.guide, DEGREE, ACCURACY, MOST_CELLS)
-
-    @property
-    def home(self) -> Floats:
-        """One of the guide's points, where they lie thickest."""
-        points = self.guide.points[:: 1 + len(self.guide.points) // 300]
-        offsets = points[:, None] - points
-        return points[np.exp(-np.vecdot(offsets @ self.guide.metric, offsets)).sum(1).argmax()]
 
     def gibbs(self, tolerance: float) -> Gibbs:
         """Every rank finds the same one by itself."""

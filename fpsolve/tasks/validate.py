@@ -69,7 +69,7 @@ class Validator:
             order = np.lexsort(centres.T.astype(np.float32))  # as on any other number of ranks
             rows = np.vstack([np.column_stack(columns)[order], *_losses(density, snapshot)])
             means = _means(density, snapshot)
-            return compare(snapshot.time, centres[order], *rows.T, self._count, means)
+            return compare(snapshot.time, centres[order], rows, self._count, means)
 
         return Histogram(subcells, chances, counts / self._count, on_root(comm, judge))
 

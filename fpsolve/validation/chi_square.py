@@ -36,18 +36,16 @@ class Mean(NamedTuple):
 def compare(
     time: float | None,
     centres: Floats,
-    chances: Floats,
-    errors: Floats,
-    counts: Floats,
+    rows: Floats,
     count: int,
     means: Sequence[Mean] = (),
 ) -> Test:
-    """Each subcell has a centre, the density's integral, the error of that, and its particles.
+    """Each subcell has a centre, and a row: the density's integral, its error, the particles.
 
     Rows beyond the centres are ways to be lost. The `means` are tested too, by Bonferroni's rule.
     """
-    labels = _bins(centres, np.maximum(chances, 0), count)
-    chances, errors, found = (np.bincount(labels, each) for each in (chances, errors, counts))
+    labels = _bins(centres, np.maximum(rows[:, 0], 0), count)
+    chances, errors, found = (np.bincount(labels, each) for each in rows.T)
     expected = count * np.maximum(chances, LEAST_EXPECTED / 2 / count)
     statistic, freedom = ((found - expected) ** 2 / expected).sum(), max(len(found) - 1, 1)
     # A density that is wrong by `errors` makes the law noncentral, by at most this.
