@@ -28,7 +28,7 @@ import math
 import numba
 import numpy as np
 
-from fpsolve.particles.tables import basis
+from fpsolve.particles.tables import basis, cell_of
 from fpsolve.particles.vectormath import OPTIONS, cos, cosh, exp, log, sin, tanh
 
 
@@ -86,7 +86,7 @@ def compile_kernel(formulas: Sequence[Formula]) -> Kernel:
             headers[id(spline)] = [constant(value) for value in header]
             arrays.append(numbers)
         header_names = headers[id(spline)]
-        shared, expression = tables.source(f"t{header_names[0]}", header_names, orders)
+        shared, expression = tables.source(f"t{header_names[0]}", spline, header_names, orders)
         lines.extend(shared if is_new else [])
         return expression
 

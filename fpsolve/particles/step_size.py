@@ -64,7 +64,7 @@ def choose_step(
             bias = most / (1 - 2**-order)
             wanted = step * min(1, (target / max(bias, 1e-300)) ** (1 / order))
             if wanted * FURTHEST_GUESS >= step:
-                return float(f"{wanted:.2g}")
+                return float(f"{min(wanted, _longest_after_return(dynamics)):.2g}")
         previous = least, most
     raise InputError(f"particles: no step is short enough: {failure}. Is the drift singular there?")
 
@@ -82,16 +82,28 @@ def _longest_sensible(dynamics: Dynamics, count: int) -> float:
     speeds = np.nan_to_num(np.abs(equation.velocity(region.scatter(256))), posinf=0).max(0)
     tilted = speeds > diffusivities / np.sqrt(count) / 10 / widths
     tilted |= bool(equation.exits) or equation.kills or equation.isotropic is None or equation.timed
-    lengths = np.where(tilted, widths / (8 if equation.exits else 4), np.inf)
+    noisy = tilted & (diffusivities > 0)
+    return float(((widths[noisy] / 4) ** 2 / (2 * diffusivities[noisy])).min(initial=np.inf))
+
+
+def _longest_after_return(dynamics: Dynamics) -> float:
+    """The rest of the step after a reinjection must not reach an exit again."""
+    equation, region = dynamics.equation, dynamics.region
+    homes = [wall.reinject for wall in equation.exits if wall.reinject is not None]
+    if not homes:
+        return np.inf
+    points, normals = boundary_points(equation, region)
+    exits = np.isin(
+        point_labels(equation, region, points), list(map(equation.walls.index, equation.exits))
+    )
+    offsets = points[exits] - np.array(homes)[:, None]
+    # A box's few samples may all be far from the nearest point of their face.
+    squares = (
+        np.vecdot(offsets, offsets) if region.mesh else np.vecdot(offsets, normals[exits]) ** 2
+    )
+    squares = np.where(squares > 0, squares, np.inf)
     with np.errstate(divide="ignore"):
-        longest = (lengths**2 / (2 * diffusivities)).min()
-        # The rest of the step after a reinjection must not reach an exit again.
-        for home in (wall.reinject for wall in equation.exits if wall.reinject is not None):
-            gaps = (boundary_points(equation, region)[0] - home) ** 2 / (2 * diffusivities)
-            labels = point_labels(equation, region, boundary_points(equation, region)[0])
-            open_ = np.isin(labels, [equation.walls.index(wall) for wall in equation.exits])
-            longest = min(longest, np.nansum(gaps[open_], axis=1).min() / 25 or np.inf)
-    return float(longest)
+        return float((squares / (40 * normals[exits] ** 2 @ dynamics.diffusivities)).min())
 
 
 def _bias(dynamics: Dynamics, start: Swarm, plan: list[list[Leg]]) -> tuple[float, float]:

@@ -3,77 +3,84 @@
 from itertools import product
 
 import numpy as np
+from numpy import uint64
 
 from fpsolve.arrays import Floats
 from fpsolve.particles.vectormath import inline
 from fpsolve.problem.spline import Spline
 
+ROW = 4  # numbers for each cell of an axis: its lower end, 1 / its width, and two weights
+
 
 def packed(spline: Spline, start: int) -> tuple[list[float], Floats]:
-    """Its numbers, to lie in the kernel's array from `start` on; and before those, where they are.
+    """Where its parts will lie if its numbers lie in a kernel's array from `start` on; and those.
 
-    Each axis has its nodes, with the ends twice. The first list has, for each axis, their place,
-    their count and whether they are even; and then the place of the coefficients.
+    The parts are each axis's cells, given by their place and their count, and the coefficients.
     """
     header, arrays = [], []
     for nodes in spline.nodes:
-        even = np.allclose(np.diff(nodes), np.diff(nodes).mean(), 1e-9, 0)
-        header += [start + 1.0, float(len(nodes)), float(even)]
-        arrays.append(np.pad(nodes, 1, "edge"))
-        start += len(nodes) + 2
+        # At a node, the spline is a weighted mean of the two coefficients there.
+        widths = np.diff(nodes, prepend=nodes[0], append=nodes[-1])
+        own, before, after = widths[1:-1], widths[:-2], widths[2:]
+        rows = nodes[:-1], 1 / own, own / (own + before), own / (own + after)
+        header += [float(start), float(len(own))]
+        arrays.append(np.column_stack(rows).ravel())
+        start += ROW * len(own)
     return [*header, float(start)], np.concatenate([*arrays, spline.coefficients.ravel()])
 
 
-def source(name: str, header: list[str], orders: tuple[int, ...]) -> tuple[list[str], str]:
+def source(
+    name: str, spline: Spline, header: list[str], orders: tuple[int, ...]
+) -> tuple[list[str], str]:
     """Lines that other derivatives of the table share, and the expression of this one."""
-    lines = []
-    for axis in range(len(orders)):
-        place, count, even = header[3 * axis : 3 * axis + 3]
-        lines.append(
-            f"{name}i{axis}, {name}w{axis} = basis(numbers, {place}, {count}, {even}, x{axis})"
-        )
-        lines.append(f"{name}n{axis} = 2 * int({count})")
+    lines, dim = [], len(orders)
+    for axis, nodes in enumerate(spline.nodes):
+        even = np.allclose(np.diff(nodes), np.diff(nodes).mean(), 1e-9, 0)
+        place, count = header[2 * axis : 2 * axis + 2]
+        lines += [
+            f"{name}i{axis} = cell_of(numbers, int({place}), int({count}), {even}, x{axis})",
+            f"{name}w{axis} = basis(numbers, int({place}) + {ROW} * {name}i{axis}, x{axis})",
+        ]
     terms = {}
-    for corner in product(range(4), repeat=len(orders)):
+    for corner in product(range(4), repeat=dim):
         index = "0"
         for axis, offset in enumerate(corner):
-            index = f"({index}) * {name}n{axis} + {name}i{axis} + {offset}"
+            size = f"(2 * int({header[2 * axis + 1]}) + 2)"
+            index = f"({index}) * {size} + 2 * {name}i{axis} + {offset}"
         terms[corner] = f"{name}c{''.join(map(str, corner))}"
-        lines.append(f"{terms[corner]} = numbers[int({header[-1]}) + {index}]")
-    for axis in reversed(range(len(orders))):
+        lines.append(f"{terms[corner]} = numbers[np.uint64(int({header[-1]}) + {index})]")
+    for axis in reversed(range(dim)):
+        weights = [f"{name}w{axis}[{4 * orders[axis] + k}]" for k in range(4)]
         terms = {
-            corner: "("
-            + " + ".join(
-                f"{name}w{axis}[{4 * orders[axis] + k}] * {terms[*corner, k]}" for k in range(4)
-            )
-            + ")"
+            corner: f"({' + '.join(f'{w} * {terms[*corner, k]}' for k, w in enumerate(weights))})"
             for corner in product(range(4), repeat=axis)
         }
     return lines, terms[()]
 
 
 @inline
-def basis(
-    numbers: Floats, place: float, count: float, even: float, x: float
-) -> tuple[int, tuple[float, ...]]:
-    """The first of the four B-splines that are not zero at x; their values, then their slopes."""
-    first, last = int(place), int(place + count) - 2
+def cell_of(numbers: Floats, place: int, count: int, even: bool, x: float) -> int:
     if even:
-        cells = (x - numbers[first]) / (numbers[last + 1] - numbers[first]) * (count - 1)
-        cell = first + int(min(cells, count - 2) if cells > 0 else 0.0)
-    else:
-        cell = first
-        while cell < last:
-            middle = (cell + last + 1) // 2
-            cell, last = (middle, last) if x >= numbers[middle] else (cell, middle - 1)
-    lower, upper = numbers[cell], numbers[cell + 1]
-    width = upper - lower
-    u = (x - lower) / width
-    v = 1 - u
-    # At a node, the spline is a mean of the two coefficients there.
-    a, b = width / (upper - numbers[cell - 1]), width / (numbers[cell + 2] - lower)
-    p, q, r, s = v**3, 3 * u * v**2, 3 * u**2 * v, u**3
-    dp, ds = -3 * v**2 / width, 3 * u**2 / width
-    dq, dr = 3 * v * (v - 2 * u) / width, 3 * u * (2 * v - u) / width
+        cells = (x - numbers[uint64(place)]) * numbers[uint64(place + 1)]
+        cells = cells if cells > 0 else 0.0
+        return int(cells if cells < count - 1 else count - 1.0)
+    cell = 0
+    while count > 1:
+        half = count // 2
+        cell, count = (
+            cell + half * (x >= numbers[uint64(place + ROW * (cell + half))]),
+            count - half,
+        )
+    return int(cell)
+
+
+@inline
+def basis(numbers: Floats, row: int, x: float) -> tuple[float, ...]:
+    """The values of the four B-splines that are not zero in a cell, and then their slopes."""
+    scale, a, b = numbers[uint64(row + 1)], numbers[uint64(row + 2)], numbers[uint64(row + 3)]
+    u = (x - numbers[uint64(row)]) * scale
+    v, pace = 1 - u, 3 * scale
+    p, q, r, s = v * v * v, 3 * u * v * v, 3 * u * u * v, u * u * u
+    dp, dq, dr, ds = -pace * v * v, pace * v * (v - 2 * u), pace * u * (2 * v - u), pace * u * u
     values = a * p, q + (1 - a) * p, r + (1 - b) * s, b * s
-    return 2 * (cell - first), (*values, a * dp, dq + (1 - a) * dp, dr + (1 - b) * ds, b * ds)
+    return (*values, a * dp, dq + (1 - a) * dp, dr + (1 - b) * ds, b * ds)

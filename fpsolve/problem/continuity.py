@@ -46,7 +46,8 @@ def require_continuous(
 
     wide, narrow = np.abs(values[:, 1] - values[:, 0]), np.abs(values[:, 3] - values[:, 2])
     far, near = np.abs(values[:, :2]).max(1), np.abs(values[:, 2:]).max(1)
-    formula.require_finite(np.where(near > 10 * far + 1e6 * negligible, np.inf, 0), probes[:, 2])
+    poles = probes[near > 10 * far + 1e6 * negligible]  # or else pulses narrower than the gap
+    formula.require_finite(np.ptp(formula.bounds(poles), axis=0), poles[:, 2])
     jumps = np.flatnonzero((narrow > wide / 2) & (narrow > negligible + 1e-12 * near))
     if len(jumps) and not may_jump:
         worst = jumps[narrow[jumps].argmax()]

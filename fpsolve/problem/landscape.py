@@ -44,6 +44,7 @@ class Work:
                 found = values @ WEIGHTS
                 if half == 0.5:
                     sizes = np.abs(terms[:, : len(NODES)]).sum(-1) @ WEIGHTS
+                    sizes += 1e-5 * np.abs(second).max(1)  # for the rounding of a steep end
                 rough = np.abs(found - second @ CHECK_WEIGHTS) > ACCURACY * (sizes[lines] + 1)
                 rough &= half > 1e-14
                 found[rough & (np.bincount(lines[rough], None, count) > MOST_PIECES)[lines]] = (

@@ -79,7 +79,11 @@ class Preparation:
         # The error goes as the size of the cells there, but at a source in 3D as its root.
         wanted = tolerance * degree / 2
         wanted = wanted**2 if mesh.dim == 3 and self._sources else wanted
-        sizes = np.ptp(mesh.geometry.vertices[singular], axis=1) / np.ptp(mesh.bounds, axis=0)
+        fitted, extent = self.fit(mesh, inside=False)[0], np.ptp(mesh.bounds, axis=0)
+        outlets = (fitted.boundary.vertices[rows] for rows in self.outlets(fitted, None).values())
+        spans = [(np.ptp(each, axis=(0, 1)) / extent).max() for each in outlets if len(each)]
+        wanted *= min(1.0, 5 * min(spans, default=1.0))
+        sizes = np.ptp(mesh.geometry.vertices[singular], axis=1) / extent
         return self.sharpen(mesh, metric, int(np.log2(sizes.max() / wanted)), most)
 
     def sharpen(
@@ -95,9 +99,13 @@ class Preparation:
 
     def singular(self, mesh: Triangulation) -> Bools:
         """The cells at a source, or where an absorbing wall meets another at an obtuse angle."""
-        touched = np.zeros(len(mesh.points), bool)
         if mesh.dim == 1 or not self._equation.exits:
             return np.zeros(len(mesh.cells), bool)
+        fitted, ancestors = self.fit(mesh, inside=False)
+        return np.bincount(ancestors, self._singular(fitted), len(mesh.cells)) > 0
+
+    def _singular(self, mesh: Triangulation) -> Bools:
+        touched = np.zeros(len(mesh.points), bool)
         absorbs = np.array([*(wall.kind == "absorbing" for wall in self._equation.walls), False])
         absorbs = absorbs[facet_labels(self._equation, self._region, mesh)]
         vertices = (
