@@ -17,6 +17,7 @@ dependencies:
   - h5py>=3.16,<4
   - h5py=*=mpi_mpich*
   - numba=0.68
+  - mpmath>=1.3,<2
   - sympy>=1.14,<2
   - pydantic>=2.14,<3
   - typer=0.27

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from fpsolve.problem.initial import Point as Point
     from fpsolve.problem.problem import Problem as Problem
     from fpsolve.problem.table import Table as Table
+    from fpsolve.tasks.exits import simulate_passage as simulate_passage
+    from fpsolve.tasks.rare import committor as committor
+    from fpsolve.tasks.rare import first_passage as first_passage
+    from fpsolve.tasks.rare import spectrum as spectrum
     from fpsolve.tasks.simulate import simulate as simulate
     from fpsolve.tasks.simulate import simulate_steady as simulate_steady
     from fpsolve.tasks.solve import evolve as evolve
@@ -26,6 +30,8 @@ _MODULES = {
     "problem.initial": ("Gaussian", "Point"),
     "problem.problem": ("Problem",),
     "problem.table": ("Table",),
+    "tasks.exits": ("simulate_passage",),
+    "tasks.rare": ("committor", "first_passage", "spectrum"),
     "tasks.simulate": ("simulate", "simulate_steady"),
     "tasks.solve": ("evolve", "steady_state"),
     "tasks.validate": ("validate",),

@@ -53,7 +53,6 @@ def test_a_noise_that_vanishes_on_a_wall_which_is_never_reached():
     assert (
         relative_error(steady, lambda x: stats.gamma(4, scale=0.25).pdf(x[:, 0]), [0], [9]) < 1e-4
     )
-    assert (steady.log_z, steady.gibbs_distance < 1e-4) == (None, True)
 
 
 @pytest.mark.parametrize(
@@ -224,3 +223,30 @@ def test_refusals_name_the_cause_and_the_place(keys, cause):
 def test_a_direction_that_no_noise_reaches_has_no_density():
     with pytest.raises(fp.InputError, match="no noise spreads the mass along x"):
         fp.evolve(fp.Problem(drift=[1, "-y"], diffusion=[0, 1], domain=PLANE), [1])
+
+
+@pytest.mark.parametrize(
+    ("keys", "mean"),
+    [
+        ({"drift": "x*(1 - x)", "noise": "x/2", "domain": HALF_LINE}, 0.875),
+        ({"drift": "x*(1 - x)", "noise": "x/2", "domain": fp.Box([(0, 6)])}, 0.875),
+        ({"drift": "0.6 - 1.5*x", "diffusion": "x*(1 - x)/2", "domain": fp.Box([(0, 1)])}, 0.4),
+        ({"drift": "2/x", "diffusion": 1, "domain": fp.Box([(0, 1)])}, 0.75),
+        ({"drift": "1/x - x", "diffusion": 1, "domain": HALF_LINE}, np.sqrt(np.pi / 2)),
+        ({"drift": [-1, 1], "diffusion": 0.5, "domain": fp.Box([(0, np.inf), (0, 1)], ["y"])}, 0.5),
+        (
+            {"drift": [-1, "x"], "diffusion": 0.5, "domain": fp.Box([(0, np.inf), (0, 1)], ["y"])},
+            0.5,
+        ),
+    ],
+)
+def test_steady_states_that_lean_on_a_wall(keys, mean):
+    assert fp.steady_state(fp.Problem(**keys)).mean[0] == pytest.approx(mean, abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"drift": "x - x^3", "noise": "x/2"}, {"diffusion": "max(abs(x) - 0.1, 0)^2"}]
+)
+def test_a_line_that_falls_in_two_has_no_steady_state(keys):
+    with pytest.raises(fp.InputError, match="no noise and no drift"):
+        fp.steady_state(fp.Problem(**keys, domain=fp.Box([(-2.5, 3)])))

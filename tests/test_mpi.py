@@ -72,3 +72,58 @@ sys.exit(guarded(lambda comm: {fault} if comm.rank == 1 else comm.Barrier(), "ca
 """
     job = launch(sys.executable, "-c", script, ranks=2, timeout=60)
     assert (job.returncode, said in job.stderr) == (1, True)
+
+
+GENERAL = """
+import sys
+import numpy as np
+from mpi4py import MPI
+import fpsolve as fp
+
+absorbs, found = {"kind": "absorbing"}, {}
+reacts = {"kind": "reactive", "rate": "2 + sin(x)", "reinject": [1, 0.5]}
+walls = {"y_min": absorbs, "y_max": reacts}
+driven = fp.Problem(
+    drift=["1 + (t > 0.1)*y", "sin(x)*cos(t)"],
+    diffusion=[[1, 0.2], [0.2, "0.5 + y"]],
+    killing="y",
+    domain=fp.Box([(0, "2*pi"), (0, 1)], periodic=["x"]),
+    boundary=walls,
+    initial="y*(2 + cos(x))",
+)
+(density,) = solution = fp.evolve(driven, [0.2], tolerance=1e-2)
+ensemble = fp.simulate(driven, [0.2], count=3000)
+assert fp.validate(solution, ensemble).passed
+found["positions"] = ensemble[0].positions
+found["driven"] = [density.mass, density.killed, *density.absorbed.values(), *density.flux.values()]
+
+ring = fp.Problem(energy="cos(x)", drift=0.1, diffusion=0.05, domain=fp.Box([(0, "6*pi")], ["x"]))
+steady, turning = fp.steady_state(ring), fp.spectrum(ring, 2)
+found["ring"] = [*steady.mean_velocity, *turning.rates, turning.frequencies[0]]
+
+wells = {"energy": "(x^2 - 1)^2 + y^2", "diffusion": 0.02, "domain": fp.Box([(-2, 2), (-1, 1)])}
+paths = fp.committor(fp.Problem(**wells), "x < -0.8", "x > 0.8", probes=[[0.05, 0]])
+found["wells"] = [*fp.spectrum(fp.Problem(**wells), 2).rates, paths.rate_ab, *paths.probes]
+
+mesh = {"domain": fp.Mesh(sys.argv[2]), "initial": fp.Point(0.7, 0), "boundary": {"inner": absorbs}}
+passage = fp.first_passage(fp.Problem(drift=["-y", "x"], diffusion=1, **mesh))
+exits = fp.simulate_passage(passage, count=1000)
+assert fp.validate(passage, exits).passed
+found["times"], found["passage"] = exits.times, [passage.mean_time, passage.std_time]
+if MPI.COMM_WORLD.rank == 0:
+    np.savez(sys.argv[1], **found)
+"""
+
+
+def test_walls_driving_and_rare_events_on_three_ranks(tmp_path):
+    for ranks in (1, 3):
+        path = tmp_path / f"{ranks}.npz"
+        job = launch(
+            sys.executable, "-m", "mpi4py", "-c", GENERAL, path, MESHES / "annulus.msh", ranks=ranks
+        )
+        assert job.returncode == 0, job.stderr
+    serial, parallel = (np.load(tmp_path / f"{ranks}.npz") for ranks in (1, 3))
+    for key in ("positions", "times"):
+        assert np.array_equal(parallel[key], serial[key], equal_nan=True)
+    for key in ("driven", "ring", "wells", "passage"):
+        assert parallel[key] == pytest.approx(serial[key], rel=1e-4, abs=0)

@@ -85,8 +85,9 @@ def test_tables_give_what_their_formulas_give():
 
 @pytest.mark.parametrize("nodes", [ANGLES, np.append(ANGLES, np.pi), ANGLES + np.pi / 24])
 @pytest.mark.parametrize("bounds", [None, [(-np.pi, np.pi)], [(0, "2*pi")]])
-def test_a_periodic_table_may_repeat_its_end_or_not(nodes, bounds):
-    table = fp.Table(np.cos(nodes - 1), nodes)
+@pytest.mark.parametrize("phase", [0, 1])
+def test_a_periodic_table_may_repeat_its_end_or_not(nodes, bounds, phase):
+    table = fp.Table(np.cos(nodes - phase), nodes)
     steady = fp.steady_state(fp.Problem(energy=table, diffusion=1, domain=fp.Box(bounds, ["x"])))
     assert steady.log_z == pytest.approx(np.log(2 * np.pi * np.i0(1)), abs=1e-4)
 
@@ -105,6 +106,12 @@ def test_unvisited_cells_are_walls_and_islands_keep_their_mass():
     assert (steady.method, steady.observables["far"]) == ("gibbs", pytest.approx(1 / 3, abs=0.02))
 
 
+def test_a_bare_matrix_is_not_taken_for_columns(tmp_path):
+    np.savetxt(tmp_path / "e.csv", np.add.outer(np.exp(X[::4]), X[::8] ** 2), delimiter=",")
+    with pytest.raises(fp.InputError, match="look like a matrix"):
+        Setting(fp.Problem(energy=fp.Table(tmp_path / "e.csv"), diffusion=1), None)
+
+
 def test_columns_go_by_their_names(tmp_path):
     rows = [f"{b};{a};{a * a + 3 * b}" for a in X[::8] for b in (0, 0.5, 1)]
     (tmp_path / "e.csv").write_text("\n".join(["B;A;energy", *rows]))
@@ -121,6 +128,7 @@ def test_columns_go_by_their_names(tmp_path):
         ({"diffusion": fp.Table(X, X)}, "diffusion: it is negative at"),
         ({"diffusion": fp.Table(np.where(X > 1, np.inf, 1), X)}, "diffusion: the table is inf at"),
         ({"drift": [fp.Table(X, X)]}, "only the energy, or a scalar diffusion"),
+        ({"energy": fp.Table(X**2, X), "domain": fp.Box(periodic=["x"])}, "may be 4, .* or 4.05"),
         ({"energy": fp.Table(X)}, "needs its nodes"),
     ],
 )

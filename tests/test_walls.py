@@ -69,7 +69,7 @@ def test_survivors_keep_their_relative_accuracy():
     solution = fp.evolve(
         fp.Problem(diffusion=1, domain=UNIT, initial="1", boundary=walls), [5, 1e4]
     )
-    assert solution[0].mass == pytest.approx(8 / np.pi**2 * np.exp(-5 * np.pi**2), rel=1e-4)
+    assert solution[0].mass == pytest.approx(8 / np.pi**2 * np.exp(-5 * np.pi**2), rel=1e-4, abs=0)
     assert (solution[1].mass, solution[1].absorbed["x_min"]) == (0, pytest.approx(0.5))
 
 
@@ -126,14 +126,16 @@ def test_walls_with_no_noise_across_them_take_what_flows_out():
     assert agrees(solution)
 
 
-@pytest.mark.parametrize(("drive", "diffusion"), [(0.8, 0.02), (0.3, 0.005)])
+@pytest.mark.parametrize(
+    ("drive", "diffusion"), [(0.8, 0.02), (0.3, 0.005), (1, 0.05), (2, 0.05), (5, 0.3)]
+)
 def test_the_firing_rate_of_a_neuron(drive, diffusion):
     walls, domain = {"x_max": ABSORBS | {"reinject": 0}}, fp.Box([(-np.inf, 1)])
     problem = fp.Problem(drift=f"{drive} - x", diffusion=diffusion, domain=domain, boundary=walls)
     ends = (np.array([0, 1]) - drive) / np.sqrt(2 * diffusion)
     wait = np.sqrt(np.pi) * integral(lambda u: special.erfcx(-u), *ends)  # Siegert's formula
     steady = fp.steady_state(problem)
-    assert steady.flux["x_max"] == pytest.approx(1 / wait, rel=1e-4)
+    assert steady.flux["x_max"] == pytest.approx(1 / wait, rel=1e-4, abs=0)
     assert agrees(steady)
 
 
@@ -290,3 +292,69 @@ def test_refinement_keeps_a_mesh_periodic(dim):
 def test_refusals(keys, cause):
     with pytest.raises(fp.InputError, match=cause):
         fp.steady_state(fp.Problem(**{"diffusion": 1, "domain": SQUARE} | keys))
+
+
+@pytest.mark.parametrize(
+    ("keys", "ends", "wall", "flux"),
+    [
+        ({"drift": 1}, [(-np.inf, 1)], "x_max", 1),
+        ({"energy": "x^2/2"}, [(-np.inf, np.inf), (0, 1)], "y_max", 1),
+    ],
+)
+def test_reinjection_in_infinite_boxes(keys, ends, wall, flux):
+    walls = {wall: ABSORBS | {"reinject": [0] * len(ends)}}
+    problem = fp.Problem(**keys, diffusion=0.5, domain=fp.Box(ends), boundary=walls)
+    assert fp.steady_state(problem, tolerance=1e-3).flux[wall] == pytest.approx(flux, rel=1e-3)
+
+
+def test_a_sink_far_out_in_a_tail_is_not_cut_off():
+    masses = [
+        fp.evolve(
+            fp.Problem(drift="-x", killing="1e3*(x > 4.6)", diffusion=0.5, domain=box), [1e7]
+        )[0].mass
+        for box in (LINE, fp.Box([(-7, 7)]))
+    ]
+    assert masses[0] == pytest.approx(masses[1], abs=1e-4)
+    assert masses[0] < 0.99
+
+
+@pytest.mark.parametrize("start", [0.1, 0.2, 0.3, 0.4])
+def test_kimuras_series(start):
+    walls, n = {"x_min": ABSORBS, "x_max": ABSORBS}, np.arange(1, 60, 2)
+    problem = fp.Problem(
+        diffusion="x*(1 - x)/2", domain=UNIT, initial=fp.Point(start), boundary=walls
+    )
+    terms = special.eval_legendre(n - 1, 1 - 2 * start) - special.eval_legendre(
+        n + 1, 1 - 2 * start
+    )
+    assert fp.evolve(problem, [1])[0].mass == pytest.approx(
+        terms @ np.exp(-n * (n + 1) / 2), rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("diffusion", [0.06, 0.02])
+def test_a_tiny_current_keeps_its_relative_accuracy(diffusion):
+    ring = fp.Box([(0, "2*pi")], ["x"])
+    steady = fp.steady_state(
+        fp.Problem(energy="cos(x)", drift=0.1, diffusion=diffusion, domain=ring)
+    )
+    square = integral(
+        lambda y: special.i0(2 * np.sin(y / 2) / diffusion) * np.exp(-0.1 * y / diffusion),
+        0,
+        2 * np.pi,
+    )
+    exact = diffusion * -np.expm1(-0.2 * np.pi / diffusion) / square
+    assert steady.mean_velocity[0] == pytest.approx(exact, rel=1e-4, abs=0)
+
+
+def test_a_theta_neuron_whose_noise_vanishes_where_the_ends_meet():
+    keys = {
+        "drift": "1 - cos(x) - 0.1*(1 + cos(x))",
+        "noise": "(1 + cos(x))/2",
+        "calculus": "stratonovich",
+    }
+    first, second = (
+        fp.steady_state(fp.Problem(**keys, domain=fp.Box([ends], ["x"]))).mean_velocity
+        for ends in (("-pi", "pi"), (0, "2*pi"))
+    )
+    assert first == pytest.approx(second, rel=1e-4)

@@ -18,11 +18,13 @@ from fpsolve.problem.problem import Problem
 from fpsolve.problem.table import Table
 from fpsolve.problem.values import integer, matrix, number, positive
 from fpsolve.solvers.numerics import check_numerics
+from fpsolve.tasks.rare import check_committor, check_passage, check_spectrum
 from fpsolve.tasks.setting import MOST_FRAMES, Setting
 from fpsolve.tasks.simulate import Simulator
 from fpsolve.tasks.solve import Options, require_support
 from fpsolve.tasks.validate import Validator
 
+TASKS = ("transient", "steady", "spectrum", "passage", "committor")
 FRAMES = 100
 LARGEST_FILE = 50_000_000
 
@@ -33,8 +35,11 @@ class Case:
         for assignment in settings:
             _assign(data, assignment)
         file = schema.check_keys(data)
-        if file.transient is None and file.steady is None:
-            raise InputError("there is no task. Add [transient] with times, or [steady].")
+        if not any(getattr(file, task) is not None for task in TASKS):
+            raise InputError(
+                "there is no task. Add [transient] with times, or [steady], [spectrum], [passage] "
+                "or [committor]."
+            )
         equation = file.equation.given()
         for key, value in equation.items():
             if isinstance(value, dict):
@@ -60,8 +65,21 @@ class Case:
             _ = setting.sampler
         if self.steady:
             require_support(setting, self.numerics.tolerance)
+        self.spectrum = file.spectrum and check_spectrum(setting, **file.spectrum.given())
+        self.passage, self.committor = (
+            file.passage is not None,
+            file.committor and file.committor.given(),
+        )
+        if self.passage:
+            check_passage(setting)
+        if self.committor:
+            check_committor(setting, **self.committor)
         self.particles = None
         if file.particles is not None:
+            if self.times is None and not (self.steady or self.passage):
+                raise InputError(
+                    "particles: they validate [transient], [steady] and [passage]. Add one."
+                )
             simulator = Simulator(
                 setting, observables=self.observables, memory=memory, **file.particles.given()
             )

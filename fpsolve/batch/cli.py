@@ -54,14 +54,15 @@ def run(
         from fpsolve.batch import console
         from fpsolve.batch.case import Case
         from fpsolve.batch.run import run as run_case
-        from fpsolve.output.summary import table, verdict
+        from fpsolve.output.summary import tables, verdict
 
         with console.progress(comm.rank == 0):
             results = run_case(
                 lambda: Case(case, settings or [], memory, comm), case.name, folder, force, began
             )
         if comm.rank == 0:
-            console.print_table(table(results))
+            for rows in tables(results):
+                console.print_table(rows)
             closing = f"{results.status}, in {results.seconds['total']:.1f} s. Results: {folder}"
             print(*verdict(results), closing, sep="\n", flush=True)
         comm.Barrier()

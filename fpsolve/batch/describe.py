@@ -60,7 +60,7 @@ def describe(case: Case, symbolic: bool) -> str:
         facts += [f"{len(mesh.facet_groups[wall.key])} facet(s)"] if mesh is not None else []
         lines[f"wall {wall.name}"] = shorten(", ".join(facts), 2000)
     lines["other walls" if equation.walls else "walls"] = "reflecting"
-    if case.times is not None:
+    if case.times is not None or case.passage:
         start = setting.start
         if isinstance(start, Normal):
             lines["initial"] = f"a Gaussian around {place(start.mean)}"
@@ -70,12 +70,17 @@ def describe(case: Case, symbolic: bool) -> str:
             )
         else:
             lines["initial"] = f"a point mass at {place(start)}"
+    if case.times is not None:
         lines["transient"] = (
             f"{len(case.times)} time(s), from {case.times[0]:g} to {case.times[-1]:g}"
         )
     lines["steady"] = (
         "solved" + ", and compared with the Gibbs density" * bool(equation.gibbs)
     ) * case.steady
+    lines["spectrum"] = f"the {case.spectrum} slowest rate(s)" * bool(case.spectrum)
+    lines["passage"] = "the time to leave, and the way" * case.passage
+    if case.committor:
+        lines["committor"] = shorten("from {a} to {b}".format(**case.committor), 2000)
     lines["tolerance"] = f"{case.numerics.tolerance:g}"
     if case.particles:
         lines["particles"] = f"{case.particles[0].count:,}, with {case.particles[0].scheme} steps"

@@ -4,9 +4,10 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from numba.core import event
+from numba.core import event as numba_events
 
 from fpsolve.arrays import spread
 from fpsolve.batch.case import Case
@@ -14,11 +15,14 @@ from fpsolve.batch.describe import describe
 from fpsolve.errors import ToleranceError
 from fpsolve.output.folder import Folder
 from fpsolve.output.paraview import write_paraview
-from fpsolve.output.results import Frame, Results
+from fpsolve.output.results import Event, Frame, KeptExits, Results
 from fpsolve.output.summary import as_json, summarise
 from fpsolve.parallel import on_root, one_thread
 from fpsolve.tasks.density import SteadyState
-from fpsolve.tasks.pictures import Picture
+from fpsolve.tasks.events import Events, Passage
+from fpsolve.tasks.exits import Chase
+from fpsolve.tasks.pictures import Picture, event_pictures
+from fpsolve.tasks.rare import committor, first_passage, spectrum
 from fpsolve.tasks.solve import evolve, steady_state
 
 log = logging.getLogger(__name__)
@@ -28,15 +32,15 @@ PICTURES = 4  # of the transient
 
 def run(read_case: Callable[[], Case], title: str, out: Path, force: bool, began: float) -> Results:
     """Nothing is written, or removed, until every task has ended."""
-    results, compiling = Results(), event.TimingListener()
-    with one_thread(), event.install_listener("numba:compiler_lock", compiling):
+    results, compiling = Results(), numba_events.TimingListener()
+    with one_thread(), numba_events.install_listener("numba:compiler_lock", compiling):
         case = read_case()
         comm = case.setting.comm
         folder = on_root(comm, lambda: Folder(out, force, case.path))
         _solve(case, results)
         _simulate(case, results)
         with _stage("output", results):
-            summary = summarise(results, case.probes)
+            summary = summarise(results, case.setting, case.probes)
             on_root(comm, folder.clear)
             write_paraview(results, folder, comm)
             on_root(comm, lambda: _write_pages(case, title, results, folder))
@@ -55,6 +59,19 @@ def _solve(case: Case, results: Results) -> None:
             return error.result
 
     problem, comm, observables = case.problem, case.setting.comm, case.observables
+    rare: dict[str, Callable[..., Events]] = {}
+    if case.passage:  # first, since it may show that the particles are out of reach
+        rare["passage"] = partial(first_passage, problem, probes=case.probes)
+    if case.spectrum:
+        rare["spectrum"] = partial(spectrum, problem, case.spectrum)
+    if case.committor:
+        rare["committor"] = partial(committor, problem, **case.committor, probes=case.probes)
+    for name, task in rare.items():
+        with _stage(name, results):
+            found = best(partial(task, comm=comm, **case.options), name)
+            results.events[name] = Event(found, event_pictures(found))
+            if isinstance(found, Passage) and case.particles:
+                Chase(case.particles[0], found)
     if (times := case.times) is not None:
         with _stage("transient", results):
             solution = best(
@@ -78,6 +95,9 @@ def _simulate(case: Case, results: Results) -> None:
         return
     simulator, validator = case.particles
     with _stage("particles", results):
+        if (event := results.events.get("passage")) and isinstance(event.found, Passage):
+            exits = Chase(simulator, event.found).run()
+            results.exits = KeptExits.of(exits, validator.exits(event.found, exits))
         if case.times is not None:
             at = {frame.density.time: frame for frame in results.transient}
             simulator.transient(

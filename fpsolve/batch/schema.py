@@ -47,8 +47,17 @@ class Transient(Table):
     frames: Any = None
 
 
-class Steady(Table):
+class Plain(Table):
     pass
+
+
+class Spectrum(Table):
+    count: Any = None
+
+
+class Committor(Table):
+    a: Any
+    b: Any
 
 
 class Particles(Table):
@@ -78,7 +87,10 @@ class CaseFile(Table):
     boundary: dict[str, Any] = {}
     initial: Initial | None = None
     transient: Transient | None = None
-    steady: Steady | None = None
+    steady: Plain | None = None
+    spectrum: Spectrum | None = None
+    passage: Plain | None = None
+    committor: Committor | None = None
     particles: Particles | None = None
     numerics: Numerics = Numerics()
     output: Output = Output()
@@ -107,7 +119,7 @@ def _unknown(path: list[str]) -> str:
         if isinstance(kind, type) and issubclass(kind, Table)
     }
     tables["boundary.NAME"] = list(walls.KEYS)
-    if homes := [name for name, keys in tables.items() if path[-1] in keys]:
+    if homes := [name for name, keys in tables.items() if path[-1] in keys and name != "spectrum"]:
         return f"this key belongs under [{homes[0]}]."
     if path[-1] == "temperature":
         return "unknown key. Give kT, the thermal energy in the units of the energy, such as 2.494."

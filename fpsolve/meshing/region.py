@@ -34,6 +34,11 @@ class Region:
         finite = np.argwhere(np.isfinite(self.ends)).tolist()
         return [(axis, end) for axis, end in finite if axis not in self.periodic]
 
+    @property
+    def nearest_origin(self) -> Floats:
+        """The point of the box that is, as one row."""
+        return np.clip(np.zeros((1, self.dim)), *self.ends.T)
+
     def wrap(self, points: Floats) -> Floats:
         """Bring points back into the period."""
         points = points.copy()

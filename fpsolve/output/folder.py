@@ -8,7 +8,10 @@ from fpsolve.errors import InputError
 
 MANIFEST = ".fpsolve-files"
 PIECES = "frames"
-SERIES = ("density", "histogram", "particles", "steady", "steady_histogram", "steady_particles")
+SERIES = (
+    *("density", "histogram", "particles", "steady", "steady_histogram", "steady_particles"),
+    *("spectrum", "passage", "exits", "committor"),
+)
 TOP_LEVEL = ("summary.json", "report.html", "case.toml", *(f"{name}.pvd" for name in SERIES))
 PIECE = re.compile(rf"{PIECES}/({'|'.join(SERIES)})_\d+(_\d+)?\.p?vtu")
 

@@ -1,5 +1,7 @@
 """What ParaView gets: densities on Lagrange cells, histograms on subcells, and particles."""
 
+import re
+from collections.abc import Mapping
 from functools import cache
 
 import dolfinx
@@ -15,6 +17,7 @@ from fpsolve.spaces.element import lagrange
 from fpsolve.spaces.numbering import Numbering
 from fpsolve.spaces.space import Space
 from fpsolve.tasks.density import Density
+from fpsolve.tasks.events import Sampled
 
 LAGRANGE = {1: "VTK_LAGRANGE_CURVE", 2: "VTK_LAGRANGE_TRIANGLE", 3: "VTK_LAGRANGE_TETRAHEDRON"}
 SIMPLEX = {1: "line", 2: "triangle", 3: "tetra"}
@@ -29,6 +32,19 @@ def write_paraview(results: Results, folder: Folder, comm: Comm) -> None:
         series = _write_frames([results.steady], names, folder, comm)
         if not results.transient:
             series.publish("density")
+    for name, event in results.events.items():
+        series = TimeSeries(folder, name, comm)
+        series.add(0.0, _LagrangeGrid(event.found.space).sampled(event.found.arrays))
+        if not results.frames and name == next(iter(results.events)):
+            series.publish("density")
+    if results.exits:
+        times, places, fates = (
+            each[: len(each) * (comm.rank == 0)] for each in results.exits.sample
+        )
+        cells = np.arange(len(times))[:, None]
+        TimeSeries(folder, "exits", comm).add(
+            0.0, Piece(places, "vertex", cells, {"time": times, "wall": fates})
+        )
 
 
 def _write_frames(
@@ -77,6 +93,16 @@ class _LagrangeGrid:
             data["gibbs"] = np.nan_to_num(gibbs(self._points))
             data["density_minus_gibbs"] = data["density"] - data["gibbs"]
         return Piece(self._points, LAGRANGE[space.partition.dim], self._cells, data)
+
+    def sampled(self, arrays: Mapping[str, Sampled]) -> Piece:
+        found = {name: values(self._element.nodes) for name, values in arrays.items()}
+        data = {
+            re.sub(r"[^\w.-]", "_", name, flags=re.ASCII): (
+                self._at_nodes if values.ndim == 2 else self._averaged
+            )(values)
+            for name, values in found.items()
+        }
+        return Piece(self._points, LAGRANGE[self._points.shape[1]], self._cells, data)
 
     def _at_nodes(self, by_cell: Floats) -> Floats:
         values = np.empty((self._numbering.local, *by_cell.shape[2:]))

@@ -19,7 +19,9 @@ MOST_WALLS = 8
 def figures(results: Results) -> list[tuple[str, Figure]]:
     """Each with its caption."""
     shown = [(frame, frame.picture) for frame in results.frames if frame.picture]
-    variables, validated = shown[0][1].variables, results.validation is not None
+    if not shown:
+        return []
+    variables, validated = shown[0][1].variables, shown[0][0].particles is not None
     found = []
     if len(variables) > 1:
         caption = "The density" + " above the particles' histogram" * validated

@@ -6,9 +6,10 @@ from html import escape
 
 from matplotlib.figure import Figure
 
+from fpsolve.output.event_plots import event_figures
 from fpsolve.output.plots import figures
 from fpsolve.output.results import Results
-from fpsolve.output.summary import table, verdict
+from fpsolve.output.summary import tables, verdict
 
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em; }
@@ -21,7 +22,7 @@ h1 span { color: #b3261e; } h1 .ok { color: #17702c; }
 
 
 def report(results: Results, title: str, description: str, case: str) -> str:
-    header, *rows = table(results)
+    shown = tables(results)
     status = results.status.replace("_", " ")
     parts = [
         '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">',
@@ -29,12 +30,12 @@ def report(results: Results, title: str, description: str, case: str) -> str:
         f"<style>{STYLE}</style>",
         f'<h1>{escape(title)}: <span class="{results.status}">{status}</span></h1>',
         *(_tag("p", line) for line in verdict(results)),
-        _table(header, rows),
+        *(_table(header, rows) for header, *rows in shown),
     ]
-    for caption, figure in figures(results):
+    for caption, figure in [*figures(results), *event_figures(results)]:
         parts += [_tag("h2", caption), f'<img alt="{escape(caption)}" src="{_embedded(figure)}">']
-    if names := list(results.frames[0].density.observables):
-        labels = {row[0] for row in rows}
+    if names := list(results.frames[0].density.observables if results.frames else ()):
+        labels = {row[0] for row in shown[0][1:]}
         values = [
             [frame.label, *(f"{value:.6g}" for value in frame.density.observables.values())]
             for frame in results.frames

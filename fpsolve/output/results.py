@@ -6,9 +6,11 @@ from typing import Any
 from fpsolve.arrays import Floats
 from fpsolve.tasks.density import Density
 from fpsolve.tasks.ensemble import Run, Snapshot
+from fpsolve.tasks.events import Events
+from fpsolve.tasks.exits import Exits
 from fpsolve.tasks.pictures import Picture
 from fpsolve.tasks.validate import Histogram, Validator
-from fpsolve.validation.chi_square import Validation
+from fpsolve.validation.chi_square import Test, Validation
 
 MOMENTS = ["mass", "mean", "covariance", "observables"]
 TALLIES = ["absorbed", "killed", "reinjected"]
@@ -47,10 +49,33 @@ class Frame:
         return "steady" if self.density.time is None else f"t = {self.density.time:g}"
 
 
+@dataclass(frozen=True, eq=False)
+class Event:
+    found: Events
+    pictures: dict[str, Picture]
+
+
+@dataclass(frozen=True, eq=False)
+class KeptExits:
+    run: Run
+    record: dict[str, Any]
+    sample: tuple[Floats, Floats, Floats]  # times, places and fates
+    test: Test
+
+    @classmethod
+    def of(cls, exits: Exits, test: Test) -> "KeptExits":
+        names = "mean_time", "std_time", "splitting", "killed"
+        return cls(
+            exits.run, {name: getattr(exits, name) for name in names}, exits.first(SAMPLE), test
+        )
+
+
 @dataclass(eq=False)
 class Results:
     transient: list[Frame] = field(default_factory=list)
     steady: Frame | None = None
+    events: dict[str, Event] = field(default_factory=dict)  # by the task's name
+    exits: KeptExits | None = None
     shortfalls: list[str] = field(default_factory=list)  # a message for each missed tolerance
     seconds: dict[str, float] = field(default_factory=dict)
 
@@ -61,6 +86,7 @@ class Results:
     @property
     def validation(self) -> Validation | None:
         tests = [frame.particles.histogram.test for frame in self.frames if frame.particles]
+        tests += [self.exits.test] if self.exits else []
         return Validation(tests) if tests else None
 
     @property

@@ -12,16 +12,23 @@ from fpsolve.arrays import Floats
 from fpsolve.errors import place, shorten
 from fpsolve.output.results import MOMENTS, TALLIES, Frame, Results
 from fpsolve.tasks.density import Density, SteadyState
+from fpsolve.tasks.ensemble import Run
+from fpsolve.tasks.events import Committor, Events, Passage, Spectrum
+from fpsolve.tasks.setting import Setting
 
 FORMAT = 1
 MOST_ROWS = 12
+EVENT_KEYS = {
+    "spectrum": "rates log_rates frequencies",
+    "passage": "mean_time log_mean_time std_time log_std_time splitting killed probes",
+    "committor": "reactive_flux rate_ab rate_ba log_reactive_flux log_rate_ab log_rate_ba probes",
+}
 
 type Record = dict[str, Any]
 
 
-def summarise(results: Results, probes: Floats) -> Record:
+def summarise(results: Results, setting: Setting, probes: Floats) -> Record:
     """Collective."""
-    setting = results.frames[0].density.setting
     summary: Record = {
         "format": FORMAT,
         "version": version("fpsolve"),
@@ -41,12 +48,7 @@ def summarise(results: Results, probes: Floats) -> Record:
         if frame.particles is None:
             continue
         run, kept = frame.particles.run, frame.particles
-        particles = {
-            "count": run.count,
-            "seed": run.seed,
-            "scheme": run.scheme,
-            "step": run.step,
-        } | particles
+        particles = _options(run) | particles
         record = kept.record
         if frame.density.time is None:
             particles["steady"] = record | {
@@ -57,6 +59,12 @@ def summarise(results: Results, probes: Floats) -> Record:
         else:
             particles["transient"] = series
             series.append({"time": frame.density.time} | record)
+    for name, event in results.events.items():
+        keys = [*EVENT_KEYS[name].split(), "error_estimate", "unknowns", "degree"]
+        summary[name] = {key: getattr(event.found, key) for key in keys}
+    if exits := results.exits:
+        particles = _options(exits.run) | particles
+        particles["passage"] = exits.record | {"step": exits.run.step}
     if validation := results.validation:
         tests = [asdict(test) for test in validation.tests]
         summary["particles"] = particles
@@ -72,9 +80,48 @@ def as_json(summary: Record) -> str:
     return json.dumps(_plain(summary), indent=1, allow_nan=False) + "\n"
 
 
+def tables(results: Results) -> list[list[list[str]]]:
+    """For the densities, and for each task on rare events."""
+    found = [_event_table(event.found) for event in results.events.values()]
+    return [table(results), *found] if results.frames else found
+
+
+def scientific(log: float) -> str:
+    """The number with this logarithm, which may be beyond the range of a double."""
+    if not math.isfinite(log) or abs(log) < 700:
+        return f"{math.exp(log):.6g}"
+    digits = log / math.log(10)
+    return f"{10 ** (digits % 1):.6g}e{math.floor(digits):+d}"
+
+
+def _event_table(found: Events) -> list[list[str]]:
+    if isinstance(found, Spectrum):
+        pairs = enumerate(zip(found.log_rates, found.frequencies, strict=True), start=1)
+        rows = [[str(n), scientific(log), f"{frequency:.6g}"] for n, (log, frequency) in pairs]
+        return [["mode", "rate", "frequency"], *rows]
+    if isinstance(found, Passage):
+        ways = found.splitting | ({"killing": found.killed} if found.killed else {})
+        columns = {
+            "mean time": scientific(found.log_mean_time),
+            "its spread": scientific(found.log_std_time),
+        }
+        columns |= {f"by {shorten(name, 20)}": f"{p:.6g}" for name, p in list(ways.items())[:6]}
+    else:
+        assert isinstance(found, Committor)
+        logs = found.log_reactive_flux, found.log_rate_ab, found.log_rate_ba
+        columns = dict(
+            zip(("reactive flux", "rate a to b", "rate b to a"), map(scientific, logs), strict=True)
+        )
+    return [list(columns), list(columns.values())]
+
+
+def _options(run: Run) -> Record:
+    return {"count": run.count, "seed": run.seed, "scheme": run.scheme, "step": run.step}
+
+
 def table(results: Results) -> list[list[str]]:
     """A header and some of the frames."""
-    frames, validated = results.frames, results.validation is not None
+    frames, validated = results.frames, results.frames[0].particles is not None
     header = [
         "",
         "mean",
@@ -89,7 +136,11 @@ def table(results: Results) -> list[list[str]]:
 
 def verdict(results: Results) -> list[str]:
     """Sentences on the tolerance, the steady state and the particles."""
-    worst = max(frame.density.error_estimate or 0.0 for frame in results.frames)
+    found = [
+        *(frame.density for frame in results.frames),
+        *(e.found for e in results.events.values()),
+    ]
+    worst = max(each.error_estimate or 0.0 for each in found)  # type: ignore[attr-defined]
     lines = [*results.shortfalls] or [f"The tolerance is met: the estimated error is {worst:.1e}."]
     steady = results.steady and results.steady.density
     if isinstance(steady, SteadyState) and steady.gibbs_distance is not None:
@@ -107,7 +158,7 @@ def verdict(results: Results) -> list[str]:
         lowest = min(test.p_value for test in validation.tests)
         outcome = "agree with" if validation.passed else "DISAGREE with"
         lines.append(
-            f"The particles {outcome} the density: the lowest p-value is {lowest:.2g}, "
+            f"The particles {outcome} the solution: the lowest p-value is {lowest:.2g}, "
             f"and the threshold {validation.threshold:.2g}."
         )
     if results.steady and (kept := results.steady.particles) and kept.run.start == "steady":

@@ -22,9 +22,13 @@ from fpsolve.particles.vectormath import exp, log
 from fpsolve.particles.walls import Walls
 
 OUT_OF_REACH = 14.0  # a b / (D h) beyond which a path is taken not to touch
+# A path that touches a wall stays near it for a while, and finds an outlet that its first touch
+# misses. So outlets reach further by this many deviations of a step, which removes an error of
+# order sqrt(h). With this value, the exact mean time to leave a disk by a window is met.
+RIM = 0.4
 KEY = 0x5DEECE66D1234567  # turns the seed into that of the random numbers used here
 # The rows of the contacts, one for each particle near an exit; where it would touch comes last.
-LANE, WALL, BEFORE, AFTER, VARIANCE, FOOT = range(6)
+LANE, WALL, BEFORE, AFTER, VARIANCE, KEPT, FOOT = range(7)
 
 
 class Exits(NamedTuple):
@@ -35,6 +39,7 @@ class Exits(NamedTuple):
     # If not zero, a kernel that gives the label at a point of a box's wall, and then the rates.
     formulas: int
     constants: Floats
+    rim: float = RIM
 
 
 class Step(NamedTuple):
@@ -61,7 +66,7 @@ def absorb(
     """For free steps from `old` to `new`. Those that end, or begin anew, are changed to that."""
     dim = len(new)
     if len(walls.facets):
-        count = _mesh_contacts(old, new, factor, ledger, step.length, walls, contacts, work)
+        count = _mesh_contacts(old, new, factor, ledger, step.length, exits, walls, contacts, work)
         _settle(old, new, ledger, step, exits, contacts, count, work)
         return
     for face in range(2 * dim):
@@ -91,6 +96,8 @@ def absorb(
             )
             _note(contacts, n, old, new, i, walls.labels[face], normal, depths, variances[i])
             contacts[FOOT + axis, n] = wall
+        if count and walls.labels[face] == MIXED:
+            _label_box(contacts, count, axis, factor, step, exits, walls, work)
         if count:
             _settle(old, new, ledger, step, exits, contacts, count, work)
 
@@ -131,6 +138,7 @@ def _mesh_contacts(
     factor: Floats,
     ledger: Floats,
     length: float,
+    exits: Exits,
     walls: Walls,
     contacts: Floats,
     work: Floats,
@@ -178,10 +186,76 @@ def _mesh_contacts(
             before = dot(along(triple(walls.facets, facet, 0), -1.0, start), normal)
             depths = abs(before), before - dot(step, normal)
             variance = length * dot(rays.spread(factor, dim, i, normal), normal)
+        if label == REFLECTS and dim > 1:
+            foot = _foot(start, end, normal, max(depths[0], 0.0), depths[1])
+            label = _outlet_beside(foot, normal, factor, dim, i, length, exits, walls)
         if label >= 0:
             _note(contacts, count, old, new, i, label, normal, depths, variance)
             count += 1
     return count
+
+
+@part
+def _outlet_beside(
+    foot: Vector,
+    normal: Vector,
+    factor: Floats,
+    dim: int,
+    i: int,
+    length: float,
+    exits: Exits,
+    walls: Walls,
+) -> int:
+    """The absorbing wall whose rim reaches this point of a reflecting one, if any does."""
+    x, y, z = normal
+    first = (-y, x, 0.0) if abs(z) < 0.7 else (0.0, -z, y)
+    first = rays.scaled(1 / math.sqrt(dot(first, first)), first)
+    second = y * first[2] - z * first[1], z * first[0] - x * first[2], x * first[1] - y * first[0]
+    safety = walls.sheets.safety[rays.bucket_of(foot, walls)[0]]
+    for side in range(2 * dim - 2):
+        tangent = first if side < 2 else second
+        reach = exits.rim * math.sqrt(length * dot(rays.spread(factor, dim, i, tangent), tangent))
+        if reach >= safety:
+            inside = along(along(foot, reach * (side % 2 * 2 - 1), tangent), -reach, normal)
+            facet = rays.first_hit(inside, rays.scaled(2 * reach, normal), walls)[1]
+            label = walls.labels[facet] if facet >= 0 else REFLECTS
+            if label >= 0 and exits.rates[label] == math.inf:
+                return int(label)
+    return REFLECTS
+
+
+@kernel
+def _label_box(
+    contacts: Floats,
+    count: int,
+    axis: int,
+    factor: Floats,
+    step: Step,
+    exits: Exits,
+    walls: Walls,
+    work: Floats,
+) -> None:
+    """The same for the contacts with a face across `axis`, whose walls are given by formulas."""
+    dim, feet, kept = len(walls.lower), contacts[FOOT:], contacts[KEPT]
+    call(exits.formulas, feet, work, exits.constants)
+    for n in range(count):
+        contacts[WALL, n] = work[0, n]
+    for side in range(2 * dim):
+        other, sign = side // 2, side % 2 * 2 - 1
+        if other == axis:
+            continue
+        for n in range(count):
+            tangent, kept[n] = rays.unit(other, 1.0), feet[other, n]
+            variance = step.length * dot(
+                rays.spread(factor, dim, int(contacts[LANE, n]), tangent), tangent
+            )
+            moved = kept[n] + sign * exits.rim * math.sqrt(variance)
+            feet[other, n] = moved if walls.lower[other] < moved < walls.upper[other] else kept[n]
+        call(exits.formulas, feet, work, exits.constants)
+        for n in range(count):
+            feet[other, n], label = kept[n], int(work[0, n])
+            if contacts[WALL, n] < 0 and label >= 0 and exits.rates[label] == math.inf:
+                contacts[WALL, n] = label
 
 
 @kernel
@@ -201,10 +275,7 @@ def _settle(
         exits.constants[-1] = step.time + step.length / 2
         call(exits.formulas, contacts[FOOT:], work, exits.constants)
     for n in range(count):
-        i, label = (
-            int(contacts[LANE, n]),
-            int(work[0, n] if contacts[WALL, n] == MIXED else contacts[WALL, n]),
-        )
+        i, label = int(contacts[LANE, n]), int(contacts[WALL, n])
         if label < 0:
             continue
         rate = (

@@ -27,13 +27,15 @@ def settle_flow(equation: Equation, region: Region) -> Attractors | None:
     """None if the cloud spreads for ever."""
     homes = [wall.reinject for wall in equation.exits if wall.reinject is not None]
     rests = rest_points(equation, region)
-    seeds = np.vstack([*homes, rests])
+    seeds = np.vstack([*homes, rests])  # but with no noise there, they would never move
+    seeds = seeds[np.linalg.norm(equation.diffusion(seeds), axis=(1, 2)) > 1e-40]
     if region.bounded:
         seeds = np.vstack(
             [np.resize(seeds, (COUNT // 4 * bool(len(seeds)), region.dim)), region.scatter(COUNT)]
         )
     elif not len(seeds):
-        seeds = np.clip(np.zeros((1, region.dim)), *region.ends.T)
+        seeds = region.scatter(COUNT)
+        seeds = seeds[np.abs(np.log(np.abs(seeds))).max(1).argsort()[:8]]
     cloud = Tracer(
         equation, region, np.resize(seeds, (max(COUNT, len(seeds)), region.dim)), np.zeros(1)
     )
@@ -50,7 +52,7 @@ def settle_flow(equation: Equation, region: Region) -> Attractors | None:
         steps = np.minimum(steps * np.where(miss < 0.3, 3, np.where(miss < 2, 1, 1 / 4)), longest)
         extents.append(np.ptp(cloud.points, axis=0))
         if count % 8 == 7:
-            clouds.append((cloud.points, cloud.local))
+            clouds.append((cloud.points, cloud.detail))
         if count > 40 and (steps * np.abs(cloud.jacobians).sum((1, 2)) > LONGEST).all():
             # A linear drift has done all that it can, and holds the cloud only if it contracts.
             contracts = cloud.curvatures[:, 0] > 1e-11 * np.abs(cloud.jacobians).sum((1, 2))
@@ -59,7 +61,7 @@ def settle_flow(equation: Equation, region: Region) -> Attractors | None:
             break
     points, local = (np.concatenate(each) for each in zip(*clouds[-3:], strict=True))
     precisions = balanced_inverse(local) + balanced_inverse(covariance(points))
-    detail = np.quantile(np.diagonal(precisions, axis1=1, axis2=2), 0.9, axis=0) ** -0.5
+    detail = np.quantile(np.diagonal(cloud.local, axis1=1, axis2=2), 0.5, axis=0) ** 0.5
     spreads = extents[-1] > np.minimum(
         1e3 * np.max(extents[: len(extents) * 3 // 4], 0), LONGEST_ARM * detail
     )

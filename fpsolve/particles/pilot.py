@@ -64,7 +64,7 @@ def _stages(cloud: Cloud | Tracer, times: Floats, edges: Floats) -> list[_Stage]
     def stage(time: float) -> _Stage:
         instability = -float(np.quantile(cloud.curvatures[:, 0], 0.3))
         if isinstance(cloud, Tracer):
-            return _Stage(time, cloud.points, instability, local=cloud.local)
+            return _Stage(time, cloud.points, instability, local=cloud.detail)
         return _Stage(time, cloud.points, instability, cloud.stiffness())
 
     stages, now, timed = [stage(0.0)], 0.0, isinstance(cloud, Tracer) and cloud.equation.timed

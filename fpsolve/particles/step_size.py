@@ -77,7 +77,7 @@ def _longest_sensible(dynamics: Dynamics, count: int) -> float:
         volume = mesh.geometry.measures(corners(mesh.dim).mean(0, keepdims=True)).sum() / mesh.dim
         spans = mesh.boundary.spans
         area = np.sqrt(np.abs(np.linalg.det(spans @ spans.swapaxes(1, 2)))).sum()
-        widths = np.minimum(widths, 2 * mesh.dim * volume / area)
+        widths = np.minimum(widths, 2 * mesh.dim * volume / (area + 1e-300))
     diffusivities = dynamics.diffusivities
     speeds = np.nan_to_num(np.abs(equation.velocity(region.scatter(256))), posinf=0).max(0)
     tilted = speeds > diffusivities / np.sqrt(count) / 10 / widths

@@ -22,6 +22,7 @@ class Stream(IntEnum):
     TRANSIENT = 0
     STEADY = 1
     PILOT = 2
+    PASSAGE = 3
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ linear. Each carries the covariance of the density around it, which shows the fi
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats
-from fpsolve.meshing.guide import balanced_inverse
+from fpsolve.meshing.guide import balanced_inverse, covariance
 from fpsolve.meshing.region import Region
 from fpsolve.problem.equation import Equation
 
@@ -32,6 +32,11 @@ class Tracer:
         # As for an energy: the rates at which neighbours draw together.
         self.curvatures = np.sort(-np.linalg.eigvals(self.jacobians).real)
 
+    @property
+    def detail(self) -> Floats:
+        """`local`, but never tiny beside the cloud: a particle may stick where the noise ends."""
+        return self.local + 1e-5 * covariance(self.points)
+
     def spread(self, duration: float) -> Floats:
         """The covariance that the noise typically makes of a point in this time."""
         return np.nanmedian(self._flow(np.full(len(self.points), duration))[2], axis=0)
@@ -50,8 +55,13 @@ class Tracer:
         moves = pushed + kicks
         outside = ~self.region.contains(self.region.wrap(self.points + moves))
         returns = outside & (self.rng.random(len(outside)) < 0.5) & bool(self._homes)
-        # A step that would leave the domain is turned round, or else left out.
-        for other in (pushed - kicks, -pushed + kicks, 0 * kicks):
+        # A wall against the drift makes a layer, which longer steps would not feel.
+        pressed = outside & ~self.region.contains(self.region.wrap(self.points + pushed))
+        pressure = pressed * np.vecdot(
+            pushed, np.matvec(balanced_inverse(np.nan_to_num(noise)), pushed)
+        )
+        # A step that would leave the domain is folded back, turned round, or else left out.
+        for other in (self._folded(self.points + moves) - self.points, pushed - kicks, 0 * kicks):
             moves[outside] = other[outside]
             outside[outside] = ~self.region.contains(
                 self.region.wrap((self.points + moves)[outside])
@@ -66,6 +76,7 @@ class Tracer:
         )
         miss += 4 * np.nan_to_num((after - before) / (after + before)) ** 2
         miss += np.minimum(spans * np.abs(self._now.killing(points) - self._deaths), 1e3) / 2
+        miss += np.minimum(np.nan_to_num(pressure), 100) / 4 * (not self.region.bounded)
         if returns.any():
             points[returns] = self.rng.choice(np.array(self._homes), int(returns.sum()))
             local[returns] = noise[returns]
@@ -81,6 +92,17 @@ class Tracer:
             dead = self._hazards - self._hazards.min() > self.rng.exponential(size=len(points))
             copies = self.rng.choice(np.flatnonzero(~dead), int(dead.sum()))
             self.points[dead], self.local[dead] = self.points[copies], self.local[copies]
+
+    def _folded(self, points: Floats) -> Floats:
+        """At the walls of a box."""
+        points = points.copy()
+        for axis, end in self.region.faces if self.region.mesh is None else ():
+            (lower, upper), x = self.region.ends[axis], points[:, axis]
+            if np.isfinite(upper - lower):
+                x[:] = upper - np.abs((x - lower) % (2 * (upper - lower)) - (upper - lower))
+            else:
+                x[:] = upper - np.abs(x - upper) if end else lower + np.abs(x - lower)
+        return points
 
     def _flow(self, spans: Floats) -> tuple[Floats, Floats, Floats]:
         """exp(J h); its integral over the step; and the covariance of the noise. By doubling."""

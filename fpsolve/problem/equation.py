@@ -48,6 +48,10 @@ class Equation:
         vars(later).update(timed=True, isotropic=self.isotropic)  # no need to find these again
         return later
 
+    def once_through(self) -> "Equation":
+        """With no reinjection."""
+        return replace(self, walls=tuple(replace(wall, reinject=None) for wall in self.walls))
+
     def formula(self, text: Number, key: str) -> Formula:
         """Another formula in the same names, but for time."""
         return Formula.parse(as_text(text, key), self.variables, self.parameters, key)

@@ -102,6 +102,8 @@ def _from_sheet(sheet: Sheet, dim: int | None) -> Grid:
     if header:
         axes, values = _follow(header, axes, values)
     _check(axes, values)
+    if not header and not sheet.names and dim == 1 and width > 5 and evened(axes[0]) is None:
+        raise InputError(f"its {width} columns look like a matrix of values. {_ORDER}")
     if not header:
         axes = [axis if (even := evened(axis)) is None else even for axis in axes]
     if len(fields) >= dim:

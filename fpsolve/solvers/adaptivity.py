@@ -3,7 +3,7 @@
 import logging
 import math
 from bisect import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -15,12 +15,9 @@ from fpsolve.memory import require_memory
 from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.guide import Guide
 from fpsolve.meshing.periodic import FEWEST_CELLS, glue
-from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.parallel import Comm
-from fpsolve.problem.equation import Equation
 from fpsolve.solvers import first_mesh
-from fpsolve.solvers.assessment import Estimate
 from fpsolve.solvers.marking import refine_to_goal
 from fpsolve.solvers.numerics import HIGHEST_DEGREE, Numerics
 from fpsolve.solvers.preparation import Preparation
@@ -45,25 +42,26 @@ class Finding:
     metric: Floats
     decay: float  # the factor by which one more degree would cut the error
     wider: Cut | None = None  # if the cut is too tight
+    order: int | None = None  # the error falls as the cells' size to this plus 1, if not the degree
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class Survey[E]:
     """A cheap first look; `verify` finishes the work and estimates its error in earnest."""
 
     finding: Finding
-    verify: Callable[[], tuple[list[Estimate], Finding]]
+    verify: Callable[[], tuple[list[E], Finding]]
 
 
-class Task(Protocol):
-    def bare(self, space: Space, cut: Cut | None) -> list[Estimate]: ...
+class Task[E](Protocol):
+    def bare(self, space: Space, cut: Cut | None) -> list[E]: ...
 
-    def survey(self, space: Space, cut: Cut | None) -> Survey: ...
+    def survey(self, space: Space, cut: Cut | None) -> Survey[E]: ...
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
-    estimates: list[Estimate]
+class Outcome[E]:
+    estimates: list[E]
     limit: str | None = None  # what kept the error above the tolerance
 
 
@@ -75,31 +73,26 @@ class _Plan:
 
 
 class Refiner:
-    """`domain` is the user's mesh, or the part of a box to mesh.
-
-    The mesh must show what the coefficients do at each of the `times`.
-    """
+    """`domain` is the user's mesh, or the part of a box to mesh."""
 
     def __init__(
         self,
-        equation: Equation,
-        region: Region,
+        preparation: Preparation,
         domain: Triangulation | Cut,
         guide: Guide | None,
         numerics: Numerics,
         comm: Comm,
-        times: Sequence[float] = (0.0,),
     ) -> None:
-        self.equation, self.guide, self.numerics, self.comm = equation, guide, numerics, comm
-        self.dim, self._periodic = equation.dim, region.periodic
-        self._preparation = Preparation(equation, region, times)
+        self.guide, self.numerics, self.comm = guide, numerics, comm
+        self._preparation, self.equation = preparation, preparation.equation
+        self.dim, self._periodic = preparation.equation.dim, preparation.region.periodic
         self._first = self._begin(domain)
 
-    def solve(self, task: Task) -> Outcome:
+    def solve[E](self, task: Task[E]) -> Outcome[E]:
         numerics, plan = self.numerics, self._first
         if not numerics.estimate:
             return Outcome(task.bare(self._space(plan)[0], plan.cut))
-        best: tuple[float, list[Estimate]] | None = None
+        best: tuple[float, list[E]] | None = None
         history: list[tuple[int, float, bool]] = []  # unknowns, error, and whether verified
         survey, meshed, widenings = None, None, 0
         for _ in range(MOST_ROUNDS):
@@ -217,13 +210,21 @@ class Refiner:
             AIM * numerics.tolerance / finding.error, 1 / 30 if finding.error > 0.03 else 1e-3
         )
         most = min(MOST_GROWTH * cells + 50, self._most_cells(plan.degree))
-        mesh = refine_to_goal(plan.mesh, finding.shares, finding.metric, plan.degree, goal, most)
+        mesh = refine_to_goal(
+            plan.mesh, finding.shares, finding.metric, finding.order or plan.degree, goal, most
+        )
         if singular:  # there, the error only halves with the cells' size
             mesh = self._preparation.sharpen(
                 mesh, finding.metric, math.ceil(-math.log2(goal)) - 1, most
             )
         growth = len(mesh.cells) / cells
-        if may_raise and fits and not singular and growth > (1 + 1 / plan.degree) ** self.dim:
+        if (
+            may_raise
+            and fits
+            and not singular
+            and finding.decay < 1
+            and growth > (1 + 1 / plan.degree) ** self.dim
+        ):
             return replace(plan, degree=plan.degree + 1)
         if growth < 1.05 and most < 1.2 * cells:
             return "the memory budget"

@@ -50,6 +50,7 @@ class SteadyEstimate(Estimate):
     method: str
     gibbs: Gibbs | None
     rate: float  # of the slowest relaxation, roughly
+    velocity: Floats  # the integral of the current
 
 
 class Observable:

@@ -38,6 +38,10 @@ class Comparison:
         # A singularity's error spreads far, has one shape at all degrees, and falls as degree^-2.
         return max(smooth, self.singular * (0.6 * higher.space.degree + self.chose))
 
+    def number_factor(self, degree: int) -> float:
+        """The same for a number, such as a rate; `degree` is the higher one."""
+        return max(2.5, 0.6 * degree * self.singular) + self.chose
+
 
 def normalised(space: Space, shares: Floats) -> Floats:
     return shares / max(float(total(space.comm, shares.sum())), 1e-300)

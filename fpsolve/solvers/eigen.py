@@ -11,6 +11,8 @@ from slepc4py import SLEPc
 from fpsolve.arrays import Floats
 from fpsolve.spaces.space import Space
 
+MOST_SEARCHES = 30
+
 type Complexes = NDArray[np.complex128]
 
 
@@ -58,3 +60,57 @@ def dominant(
     finally:
         for item in (solver, matrix, real, imaginary):
             item.destroy()
+
+
+def leading_subspace(
+    space: Space, apply: Callable[[Floats], Floats], known: Floats, count: int, accuracy: float
+) -> tuple[Complexes, Complexes]:
+    """At least `count` of the largest eigenpairs, beside an invariant space with the rows `known`.
+
+    One Krylov space has only one vector of a multiple eigenvalue. So the search is repeated beside
+    what was found, until it brings nothing larger.
+    """
+    basis, values = _extended(space, known[:0], known), np.empty(0)
+    first, wanted = len(basis), count
+
+    def beside(vector: Floats) -> Floats:
+        return vector - space.dot(basis, vector) @ basis
+
+    for attempt in range(MOST_SEARCHES):
+        room = space.size - len(basis) - 1
+        if room < 1:
+            break
+        start = beside(apply(beside(space.noise(attempt))))
+        size = min(max(2 * wanted, wanted + 15), room + 1)
+        found, vectors = dominant(
+            space, lambda v: beside(apply(beside(v))), start, min(wanted, room), accuracy, size, 100
+        )
+        least = np.sort(values)[-count] * (1 + 1e-7) if len(values) >= count else 0.0
+        new = np.abs(found) > max(least, 1e-12 * np.abs(found).max(initial=0))
+        if not new.any():
+            break
+        upper = vectors[new & (found.imag >= 0)]
+        basis = _extended(space, basis, np.vstack([upper.real, upper.imag]))
+        values, wanted = np.append(values, np.abs(found[new])), 1
+    # The matrix is block triangular, with the known space first.
+    matrix = space.dot(basis, np.array([apply(row) for row in basis]).reshape(basis.shape).T)
+    own, vectors = np.linalg.eig(matrix[first:, first:])
+    couplings = (matrix[:first, first:] @ vectors).T
+    heads = [
+        np.linalg.lstsq(value * np.eye(first) - matrix[:first, :first], coupling)[0]
+        for value, coupling in zip(own, couplings, strict=True)
+    ]
+    return own.astype(complex), np.hstack(
+        [np.reshape(heads, couplings.shape), vectors.T]
+    ) @ basis.astype(complex)
+
+
+def _extended(space: Space, basis: Floats, rows: Floats) -> Floats:
+    """Orthonormal rows that span these too."""
+    for row in rows:
+        size = np.sqrt(space.dot(row, row))
+        for _ in range(2):
+            row = row - space.dot(basis, row) @ basis
+        if (rest := np.sqrt(space.dot(row, row))) > 1e-9 * size:
+            basis = np.vstack([basis, row / rest])
+    return basis

@@ -32,7 +32,7 @@ class Equilibrium:
     def bare(self, space: Space, cut: Cut | None) -> list[Estimate]:
         return [replace(self._verify(space)[0][0], error=None)]
 
-    def survey(self, space: Space, cut: Cut | None) -> Survey:
+    def survey(self, space: Space, cut: Cut | None) -> Survey[Estimate]:
         """The answer is known, so the mesh can be made for it without any solve."""
         _, values, missed = self._gibbs(space, 1e-2)
         errors, decay = predict(space, values)
@@ -76,7 +76,13 @@ class Equilibrium:
                 )
             else:  # the error was not made where it shows
                 shares = relative_shares(space, exact, best.shares)
-        steady = SteadyEstimate(**vars(estimate), method=method, gibbs=gibbs, rate=rate)
+        steady = SteadyEstimate(
+            **vars(estimate),
+            method=method,
+            gibbs=gibbs,
+            rate=rate,
+            velocity=np.zeros(space.partition.dim),
+        )
         return [steady], Finding(
             estimate.error or 0.0, shares + missed, detail_metric(space, exact), decay
         )

@@ -57,7 +57,7 @@ class Evolution:
             for frame, flux in zip(frames, np.maximum(fluxes, 0), strict=True)
         ]
 
-    def survey(self, space: Space, cut: Cut | None) -> Survey:
+    def survey(self, space: Space, cut: Cut | None) -> Survey[Estimate]:
         lower = self._solve(space, cut, self._slacks()[0])
         finding = self._finding(lower, self.comparison.gain(lower.lookout.decay))
         return Survey(finding, lambda: self._verify(lower, cut))

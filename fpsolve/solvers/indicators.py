@@ -79,7 +79,7 @@ def relative_shares(space: Space, values: Floats, shares: Floats) -> Floats:
     """Shares in the norm with weight 1/q, which sees the barriers that decide the wells' masses."""
     heights = np.abs(values).mean(1)
     peak = max(space.comm.allgather(heights.max(initial=1e-300)))
-    return shares / np.sqrt(heights / peak + 1e-30)
+    return shares / np.sqrt(heights / peak + (1e-30 if space.equation.gibbs else 1e-200))
 
 
 def slope_shares(space: Space, errors: Errors) -> Floats:

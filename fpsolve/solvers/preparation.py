@@ -10,6 +10,7 @@ from fpsolve.meshing.boundary import facet_labels, wall_seams
 from fpsolve.meshing.cells import Cells, quadrature
 from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.features import hidden_features, hidden_seams
+from fpsolve.meshing.patches import Patches
 from fpsolve.meshing.refinement import fit, refine
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.rules import changes_sign
@@ -22,8 +23,22 @@ MOST_HALVINGS = 40
 
 
 class Preparation:
-    def __init__(self, equation: Equation, region: Region, times: Sequence[float]) -> None:
-        self._equation, self._region, self._times = equation, region, times
+    """The mesh must show what the coefficients do at each of the `times`, and the `sets`' edges.
+
+    For `rare` events, a narrow feature of the energy matters even where there is no mass.
+    """
+
+    def __init__(
+        self,
+        equation: Equation,
+        region: Region,
+        times: Sequence[float] = (0.0,),
+        sets: Sequence[Formula] = (),
+        rare: bool = False,
+    ) -> None:
+        self.equation, self.region, self._times = equation, region, times
+        self._sets, self._rare = sets, rare
+        self._edges = [seam for each in sets for seam in each.seams]
         self._sources = [wall.reinject for wall in equation.exits if wall.reinject is not None]
         self._wall_seams = [seam for seam in wall_seams(equation, region) if not seam.timed]
         self._seams = [seam for seam in equation.seams if not seam.timed]
@@ -36,12 +51,12 @@ class Preparation:
 
     def fit(self, mesh: Triangulation, inside: bool) -> tuple[Triangulation, Ints]:
         """To the ends of the walls, and if asked to the seams `inside`."""
-        return fit(mesh, self._seams if inside else [], self._wall_seams)
+        return fit(mesh, [*(self._seams if inside else []), *self._edges], self._wall_seams)
 
     def outlets(self, mesh: Triangulation, cut: Cut | None) -> dict[int, Bools]:
         """The boundary facets of each sink."""
-        equation = self._equation
-        labels = facet_labels(equation, self._region, mesh) if equation.exits else None
+        equation = self.equation
+        labels = facet_labels(equation, self.region, mesh) if equation.exits else None
         walls = (equation.walls.index(wall) for wall in equation.exits)
         found = {sink: np.equal(labels, wall) for sink, wall in enumerate(walls)}  # type: ignore[arg-type]
         # A false wall against a drift that is no gradient would make the solve unstable.
@@ -60,13 +75,16 @@ class Preparation:
             formula, hidden = self._hidden(mesh, degree, tolerance)
             if formula is None:
                 return mesh
-            finer = refine(mesh, mesh.dim * hidden, metric)[0]
+            finer, where = (
+                refine(mesh, mesh.dim * hidden, metric)[0],
+                mesh.geometry.centres()[hidden.argmax()],
+            )
             if finer is mesh or len(finer.cells) > most:
                 break
             mesh = finer
         assert formula is not None
         raise InputError(
-            f"{formula.key}: near {formula.where(mesh.geometry[hidden].centres()[0])} it has a "
+            f"{formula.key}: near {formula.where(where)} it has a "
             "feature that is too narrow for the mesh. Widen it, or allow a finer mesh."
         )
 
@@ -99,15 +117,15 @@ class Preparation:
 
     def singular(self, mesh: Triangulation) -> Bools:
         """The cells at a source, or where an absorbing wall meets another at an obtuse angle."""
-        if mesh.dim == 1 or not self._equation.exits:
+        if mesh.dim == 1 or not self.equation.exits:
             return np.zeros(len(mesh.cells), bool)
         fitted, ancestors = self.fit(mesh, inside=False)
         return np.bincount(ancestors, self._singular(fitted), len(mesh.cells)) > 0
 
     def _singular(self, mesh: Triangulation) -> Bools:
         touched = np.zeros(len(mesh.points), bool)
-        absorbs = np.array([*(wall.kind == "absorbing" for wall in self._equation.walls), False])
-        absorbs = absorbs[facet_labels(self._equation, self._region, mesh)]
+        absorbs = np.array([*(wall.kind == "absorbing" for wall in self.equation.walls), False])
+        absorbs = absorbs[facet_labels(self.equation, self.region, mesh)]
         vertices = (
             mesh.boundary_vertices if mesh.twins is None else mesh.twins[mesh.boundary_vertices]
         )
@@ -131,9 +149,9 @@ class Preparation:
     ) -> tuple[Formula | None, Ints]:
         """The first formula with an unseen feature, and a 1 for each cell that has it."""
         cells, seen_at = mesh.geometry, quadrature(mesh.dim, 2 * degree + 1)[0]
-        for equation in map(self._equation.at, self._times):
+        for equation in map(self.equation.at, self._times):
             pushes = [*equation.forces, *equation.diffusion, equation.killing]
-            if all(each.uniform for each in pushes) and not self._wall_seams:
+            if all(each.uniform for each in pushes) and not (self._wall_seams or self._rare):
                 continue
             sizes = np.ptp(cells.vertices, axis=1)
             diffusion = equation.diffusivities(cells.centres())
@@ -144,10 +162,19 @@ class Preparation:
                 *[diffusion.max() / 100] * mesh.dim**2,
                 pace * tolerance,
             ]
+            if self._rare:
+                pushes += [equation.energy, *self._sets]
+                scales += [(equation.kT or diffusion.max()) / 10] * (1 + len(self._sets))
             for formula, scale in zip(pushes, scales, strict=True):
                 hidden = np.zeros(len(cells), bool)
                 if not formula.tabulated:
                     hidden = hidden_features(formula, cells, seen_at, scale)
+                    # A pole on a wall is felt from afar, and no mesh would come to its end.
+                    own = cells[hidden]
+                    at, near = (
+                        np.abs(formula(each)) for each in (own.vertices, Patches.whole(own).hulls())
+                    )
+                    hidden[hidden] = (at <= 1e3 * near.max(1, keepdims=True)).all(1)
                 for seam in formula.steps:
                     hidden |= _stray(seam, cells, mesh.glued)
                 if hidden.any():

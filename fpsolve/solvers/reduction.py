@@ -22,13 +22,19 @@ FEWEST_MOVES = 1e9  # a fine mesh takes this many with no barrier at all
 class Reduction(ExitStack):
     """For a `with` block. The *states* are the pins, then the walls that reinject."""
 
-    def __init__(self, operator: Operator, pins: Floats, rounding: float | None) -> None:
-        """`pins` are loads of vertices. More are added until the error is about `rounding`."""
+    def __init__(
+        self, operator: Operator, pins: Floats, rounding: float | None, held: Floats | None = None
+    ) -> None:
+        """`pins` are loads of vertices. More are added until the error is about `rounding`.
+
+        The nodes `held` take up mass as well, which serves only to find the pins.
+        """
         super().__init__()
         self.operator, self.space, self.pins = operator, operator.space, pins
         space = self.space
         while True:
-            solver, self._paces = operator.pinned_solver(self.pins.sum(0))
+            taking = self.pins.sum(0) + (0 if held is None else held)
+            solver, self._paces = operator.pinned_solver(taking)
             self._solve = self.enter_context(solver)
             if rounding is None or len(self.pins) >= MOST_PINS:
                 break
@@ -36,14 +42,17 @@ class Reduction(ExitStack):
             stay = np.abs(self._solve(space.volumes / space.dot(space.volumes, space.ones), 1e-3))
             if space.dot(self._paces, stay) < max(rounding / 1e-16, FEWEST_MOVES):
                 break
-            vertices = space.numbering.gather(stay * (1 - self.pins.sum(0)))
+            vertices = space.numbering.gather(stay * (1 - taking))
             self.pins = np.vstack([self.pins, space.peak(vertices[:, : space.partition.dim + 1])])
             self.close()
         # What flows out through a cut goes back to the state that it came from.
         walls = operator.returning.copy()
         walls[CUT] = False
         self._catches = np.vstack([self.pins * self._paces, operator.sinks[walls]])
-        self.stays = np.array([self._solve(load) for load in (*self.pins, *space.reinjections)])
+        loads = [*self.pins, *space.reinjections]
+        self.stays = np.reshape(
+            [self._solve(load) for load in loads], (len(loads), len(space.ones))
+        )
         self.chances = space.dot(self._catches, self.stays.T)  # [to, from]
 
     @cached_property

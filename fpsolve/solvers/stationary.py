@@ -8,6 +8,7 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.errors import SolverError
 from fpsolve.meshing.cut import Cut
+from fpsolve.meshing.locate import NEAR_WALL
 from fpsolve.parallel import total
 from fpsolve.problem.formula import Formula
 from fpsolve.solvers.adaptivity import Finding, Survey
@@ -28,6 +29,8 @@ AGREEMENT = 0.02
 class _Solved:
     frame: Frame
     fluxes: Floats
+    velocity: Floats
+    velocity_scale: Floats  # against which its error counts
     rate: float
     lookout: Lookout
     reduction: Reduction
@@ -47,7 +50,7 @@ class Stationary:
         observed = assessor.observe(space.values(solved.frame.vector))
         return [self._steady(Estimate(space, solved.frame, observed), solved)]
 
-    def survey(self, space: Space, cut: Cut | None) -> Survey:
+    def survey(self, space: Space, cut: Cut | None) -> Survey[Estimate]:
         lower = self._solve(space, cut, self.comparison.chose)
         finding = lower.lookout.finding(self.comparison.gain(lower.lookout.decay))
         if has_blown_up(space, lower.frame.vector):
@@ -71,7 +74,12 @@ class Stationary:
         lookout = Lookout(space, cut, relaxation, tolerance)
         lookout.see(vector)
         lookout.escaped = abs(fluxes[CUT]) * min(relaxation, space.diffusion_time())
-        self._last = _Solved(Frame.of(vector, 0 * fluxes), fluxes, rate, lookout, reduction)
+        velocity, scale = space.mean_velocity(vector), np.full(space.partition.dim, np.inf)
+        for axis in () if space.reinjections else self.periodic:
+            velocity[axis], scale[axis] = operator.circulation(vector, axis)
+        self._last = _Solved(
+            Frame.of(vector, 0 * fluxes), fluxes, velocity, scale, rate, lookout, reduction
+        )
         return self._last
 
     def _verify(self, lower: _Solved, cut: Cut | None) -> tuple[list[Estimate], Finding]:
@@ -110,14 +118,8 @@ class Stationary:
         gaps /= np.maximum(np.abs(fluxes), 1e-6 * np.abs(fluxes).max(initial=0) + 1e-300)
         names = [f"the flux through {wall.name}" for wall in space.equation.exits]
         errors = dict(zip(names, (factor * gaps).tolist(), strict=True))
-        if axes := list(self.periodic):
-            first, second = (s.lookout.space.mean_velocity(s.frame.vector) for s in (answer, other))
-            speeds = np.abs(np.nan_to_num(space.equation.velocity(space.points)))
-            masses = np.abs(space.values(answer.frame.vector)) * space.weights
-            least = 1e-3 * total(space.comm, np.tensordot(masses, speeds, 2)).max() + 1e-300
-            gaps = np.abs(first - second) / np.maximum(np.abs(first), least)
-            errors["the mean velocity"] = factor * float(gaps[axes].max())
-        return errors
+        gaps = np.abs(answer.velocity - other.velocity) / answer.velocity_scale
+        return errors | {"the mean velocity": factor * float(gaps.max())}
 
     def _doubt(self, answer: _Solved, other: _Solved) -> float:
         """Behind an unresolved barrier, both solves may leave a well all but empty, and wrongly.
@@ -126,12 +128,21 @@ class Stationary:
         """
         pins = [each.reduction.places for each in (answer, other)]
         places = np.vstack([self.centres, *(each for each in pins if len(each) > 1)])
+        cells = answer.lookout.space.partition.whole.locator(places, NEAR_WALL)[0]
+        # A mean over the cell, since a centre may lie on an absorbing wall.
         first, second = (
-            each.lookout.space.evaluate(each.frame.vector, places) for each in (answer, other)
+            space.partition.collect(np.vecdot(space.values(vector), space.weights))[
+                cells[cells >= 0]
+            ]
+            for space, vector in (
+                (each.lookout.space, each.frame.vector) for each in (answer, other)
+            )
         )
         apart = ~(np.abs(first - second) < AGREEMENT * first) & (len(places) > 1)
         return float(apart.any())
 
     def _steady(self, estimate: Estimate, solved: _Solved) -> SteadyEstimate:
         found = vars(replace(estimate, fluxes=np.maximum(solved.fluxes, 0)))
-        return SteadyEstimate(**found, method="solved", gibbs=None, rate=solved.rate)
+        return SteadyEstimate(
+            **found, method="solved", gibbs=None, rate=solved.rate, velocity=solved.velocity
+        )

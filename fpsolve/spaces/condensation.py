@@ -6,6 +6,7 @@ import numpy as np
 from petsc4py import PETSc
 
 from fpsolve.arrays import Floats, Ints
+from fpsolve.errors import SolverError
 from fpsolve.parallel import Comm, together
 from fpsolve.spaces.linear import LinearSolver, Method
 from fpsolve.spaces.numbering import Numbering
@@ -39,7 +40,12 @@ class CondensedSolver:
         self._backward = np.empty((count, inner, shared))  # A_ii^-1 A_is
         with together(comm):
             for cells, a in matrices:
-                inverse = np.linalg.inv(a[:, shared:, shared:])
+                try:
+                    inverse = np.linalg.inv(a[:, shared:, shared:])
+                except np.linalg.LinAlgError:
+                    raise SolverError(
+                        "nothing moves in some cell, so its matrix is singular"
+                    ) from None
                 lower = a[:, :shared, shared:] @ inverse
                 self._forward[cells, :shared], self._forward[cells, shared:] = lower, inverse
                 self._backward[cells] = inverse @ a[:, shared:, :shared]

@@ -67,6 +67,15 @@ class Element:
         counts = [math.comb(degree + self.dim, self.dim) for degree in range(self.degree)]
         return np.split(table.T, counts, axis=1)
 
+    def finest(self, nodal: Floats) -> Floats:
+        """The part of each function that is of the top degree, as nodal values too."""
+        return nodal @ self._top_degree
+
+    @cached_property
+    def _top_degree(self) -> Floats:
+        coefficients = self.values.T @ self.modes[-1]
+        return coefficients @ (self.modes[-1] / self.weights[:, None]).T @ self.projector
+
     @cached_property
     def laplacians(self) -> Floats:
         """The integrals of d_a phi_i d_b phi_j, as rows (a, b) and columns (i, j)."""

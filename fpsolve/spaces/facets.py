@@ -45,15 +45,22 @@ class Facets:
         # A hair inside, a coefficient with a step on the wall has the value that counts.
         self._inside = cells.points(reference[opposite] + 1e-13 * (0.25 - reference[opposite]))
 
-    def matrices(self, equation: Equation, wall: Wall | None) -> Floats:
-        """(facets, test nodes, trial nodes); with no wall, for a cut that lets the drift out."""
+    def matrices(
+        self, equation: Equation, wall: Wall | None, tilt: tuple[Floats, Floats] | None = None
+    ) -> Floats:
+        """(facets, test nodes, trial nodes); with no wall, for a cut that lets the drift out.
+
+        With a `tilt`, they are those of the weighted form: it has the weights at the points, and a
+        factor for the penalty, which a steep weight needs.
+        """
+        weights, stiffer = tilt or (1.0, 1.0)
         degree, dim = self._element.degree, self._element.dim
         speeds = np.vecdot(equation.velocity(self._inside), self.normals)
-        outflow = np.maximum(np.nan_to_num(speeds, posinf=0), 0)
+        outflow = np.maximum(np.nan_to_num(speeds, posinf=0), 0) * (tilt is None)
         conormals = np.matvec(coefficients.diffusion(equation, self.points), self.normals)
         across = np.vecdot(conormals, self.normals)
         values = self._values[self._opposite]
-        tests = values.swapaxes(1, 2) * self.weights[:, None]
+        tests = values.swapaxes(1, 2) * (self.weights * weights)[:, None]
         if wall is None:
             return tests * outflow[:, None] @ values
         if wall.rate is not None:
@@ -61,7 +68,7 @@ class Facets:
             silent = (across * self._closeness <= 1e-12 * outflow) & (rates > 0)
             return tests * np.where(silent, outflow, rates)[:, None] @ values
         # Twice the constant of the trace inequality, for each facet that the cell may have here.
-        penalty = 2 * (dim + 1) * degree * (degree + dim - 1) * self._closeness * across
+        penalty = 2 * (dim + 1) * degree * (degree + dim - 1) * self._closeness * across * stiffer
         directions = np.matvec(self._inverses, conormals)
         fluxes = tests @ np.vecmat(directions, self._slopes[self._opposite])
         return tests * (outflow + penalty)[:, None] @ values - fluxes - fluxes.swapaxes(1, 2)

@@ -2,6 +2,7 @@
 
 import dolfinx
 import numpy as np
+from petsc4py import PETSc
 
 from fpsolve.arrays import Floats
 from fpsolve.spaces.element import Element
@@ -38,3 +39,16 @@ class Numbering:
         self._buffer.array[:] = np.bincount(nodes.ravel(), by_cell.ravel(), self.local)
         self._buffer.scatter_reverse(dolfinx.la.InsertMode.add)
         return self._buffer.array[: self.owned].copy()
+
+    def largest(self, by_cell: Floats) -> Floats:
+        """The same for the largest of them; a node with none gets minus infinity."""
+        nodes, layout = self.cells[:, : by_cell.shape[1]], self._buffer.index_map
+        values = np.full(self.local, -np.inf)
+        np.maximum.at(values, nodes.ravel(), by_cell.ravel())
+        ghosts, comm = layout.ghosts.astype(PETSc.IntType), self.function_space.mesh.comm
+        shared = PETSc.Vec().createGhostWithArray(
+            ghosts, values, (self.owned, self.size), comm=comm
+        )
+        shared.ghostUpdate(PETSc.InsertMode.MAX_VALUES, PETSc.ScatterMode.REVERSE)
+        shared.destroy()
+        return values[: self.owned]

@@ -9,7 +9,7 @@ import numpy as np
 
 from fpsolve.arrays import Bools, Floats, Ints
 from fpsolve.meshing.cut import Cut
-from fpsolve.parallel import together
+from fpsolve.parallel import together, total
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Stack
 from fpsolve.spaces.coefficients import sampled
@@ -55,12 +55,12 @@ class Operator:
         """Rows whose products with a vector are its fluxes into the sinks."""
         space, element = self.space, self.space.element
         rows = np.zeros((len(self.equation.exits) + 2, space.numbering.owned))
-        for sink, cells, matrices in self._facet_terms:
+        for sink, cells, matrices in self.facet_terms:
             by_cell = np.zeros(space.numbering.cells.shape)
             np.add.at(by_cell, cells, matrices.sum(1))
             rows[sink] = space.numbering.scatter(by_cell)
-        if self._killing is not None:
-            rows[KILLED] = space.numbering.scatter(self._killing * space.weights @ element.values)
+        if self.killing is not None:
+            rows[KILLED] = space.numbering.scatter(self.killing * space.weights @ element.values)
         return rows
 
     @cached_property
@@ -84,26 +84,52 @@ class Operator:
     def product(self, vector: Floats) -> Floats:
         """K q. The coefficients are kept, for the next product."""
         numbering = self.space.numbering
-        nodal, by_cell = numbering.gather(vector), np.empty(numbering.cells.shape)
-        for numbers, form in self._kept_forms:
-            by_cell[numbers] = form.product(nodal[numbers])
-        for _, owners, terms in self._facet_terms:
+        by_cell = self._cell_products(nodal := numbering.gather(vector))
+        for _, owners, terms in self.facet_terms:
             np.add.at(by_cell, owners, np.matvec(terms, nodal[owners]))
         load = numbering.scatter(by_cell)
         if self.returning.any():
             load -= self.space.dot(self.sinks[self.returning], vector) @ self.returns
         return load
 
+    def circulation(self, vector: Floats, axis: int) -> tuple[float, float]:
+        """A steady state's mean velocity round a periodic axis, and the scale of its error.
+
+        The same flux passes every cross-section. Where the density is least, least of it cancels.
+        """
+        space, nodal = self.space, self.space.numbering.gather(vector)
+        (lower, upper), x = (
+            (ends[axis] for ends in space.partition.bounds),
+            space.partition.cells.points(space.element.nodes)[..., axis],
+        )
+        sections = lower + (upper - lower) * (np.arange(64) + 0.382) / 64
+        crossed = (x.min(1) < sections[:, None]) & (x.max(1) > sections[:, None])
+        best = int(space.dot(crossed, np.abs(nodal).max(1)).argmin())
+        flows = self._cell_products(nodal)[crossed[best]]
+        net, gross = total(
+            space.comm, [flows[x[crossed[best]] > sections[best]].sum(), np.abs(flows).sum()]
+        )
+        return -net * (upper - lower), (abs(net) + 1e-2 * gross + 1e-300) * (upper - lower)
+
+    def _cell_products(self, nodal: Floats) -> Floats:
+        by_cell = np.empty_like(nodal)
+        for numbers, form in self._kept_forms:
+            by_cell[numbers] = form.product(nodal[numbers])
+        return by_cell
+
     @contextmanager
-    def shifted_solver(self, shift: float) -> Iterator[Solve]:
+    def shifted_solver(self, shift: float, transposed: bool = False) -> Iterator[Solve]:
         """Solves (M + shift K) q = load."""
-        with self._solver(self._matrices(1.0, shift), factors_first=False) as solve:
-            if not self.returning.any() or not shift:
+        batches = self._matrices(1.0, shift)
+        matrices = ((cells, a.swapaxes(1, 2) if transposed else a) for cells, a in batches)
+        with self.solver(matrices, factors_first=False) as solve:
+            if not len(self.returns) or not shift:
                 yield solve
                 return
             # Reinjection has low rank, and enters by Woodbury's formula.
-            fluxes, dot = shift * self.sinks[self.returning], self.space.dot
-            spread = np.array([solve(load) for load in self.returns])
+            fluxes, dot = shift * self.sinks[self.returning][: len(self.returns)], self.space.dot
+            fluxes, loads = (self.returns, fluxes) if transposed else (fluxes, self.returns)
+            spread = np.array([solve(load) for load in loads])
             spread = np.linalg.solve(np.eye(len(spread)) - dot(spread, fluxes.T), spread)
 
             def with_returns(load: Floats, accuracy: float) -> Floats:
@@ -129,10 +155,11 @@ class Operator:
                 a[cell, node, node] += paces[cells[cell], node]
                 yield cells, a.swapaxes(1, 2) if transposed else a
 
-        return self._solver(matrices(), self.space.degree > 2), numbering.scatter(paces)
+        return self.solver(matrices(), self.space.degree > 2), numbering.scatter(paces)
 
     @cached_property
-    def _killing(self) -> Floats | None:
+    def killing(self) -> Floats | None:
+        """k at the quadrature points, if there is any."""
         if not self.equation.kills:
             return None
         space, rate = self.space, Stack.of([self.equation.killing])
@@ -140,7 +167,7 @@ class Operator:
             return sampled(rate, space.element, space.partition.cells, space.points)[..., 0]
 
     @cached_property
-    def _facet_terms(self) -> list[tuple[int, Ints, Floats]]:
+    def facet_terms(self) -> list[tuple[int, Ints, Floats]]:
         """For each sink with facets: its number, their cells, and their matrices."""
         if not self.space.facets:
             return []
@@ -159,7 +186,7 @@ class Operator:
 
     def _forms(self, batches: Iterable[Batch]) -> Iterator[tuple[Ints, Form]]:
         """The call is collective, and what it returns is not."""
-        killing, rest = self._killing, (self.ceiling, self.cut)
+        killing, rest = self.killing, (self.ceiling, self.cut)
         return (
             (
                 each.numbers,
@@ -170,7 +197,7 @@ class Operator:
 
     def _matrices(self, mass: float, stiffness: float) -> Iterator[tuple[Ints, Floats]]:
         """Likewise."""
-        size, facet_terms = self.space.element.values.size, self._facet_terms
+        size, facet_terms = self.space.element.values.size, self.facet_terms
         forms = self._forms(self.space.batches(size, max(200_000, 8 * size)))
 
         def with_facets() -> Iterator[tuple[Ints, Floats]]:
@@ -184,7 +211,7 @@ class Operator:
 
         return with_facets()
 
-    def _solver(
+    def solver(
         self, matrices: Iterable[tuple[Ints, Floats]], factors_first: bool
     ) -> closing[CondensedSolver]:
         space = self.space

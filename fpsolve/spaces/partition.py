@@ -39,7 +39,7 @@ class Partition:
         # A DOLFINx mesh with no ghost cells, and the row in it of each of `cells`.
         self.topology = mesh, np.arange(len(self.numbers))
         self.cells = whole.geometry[self.numbers]
-        self.outlets = {sink: self._facets(chosen) for sink, chosen in (outlets or {}).items()}
+        self.outlets = {sink: self.facets(chosen) for sink, chosen in (outlets or {}).items()}
 
     @cached_property
     def plain(self) -> tuple["dolfinx.mesh.Mesh", Ints]:
@@ -74,8 +74,8 @@ class Partition:
         rows[numbers] = np.arange(len(numbers))
         return rows
 
-    def _facets(self, chosen: Bools) -> tuple[Ints, Ints]:
-        """Those on this rank: their cells, and the vertices opposite."""
+    def facets(self, chosen: Bools) -> tuple[Ints, Ints]:
+        """Of these boundary facets, those on this rank: their cells, and the vertices opposite."""
         cells, opposite = (each[chosen] for each in self.whole.boundary_owners)
         rows = self._rows(self.numbers)[cells]
         return rows[rows >= 0], opposite[rows >= 0]
@@ -94,7 +94,7 @@ class Partition:
 
     def locate(self, points: Floats) -> tuple[Ints, Ints, Floats]:
         """Which of the points lie on this rank, their cells, and their reference coordinates."""
-        if not len(self.cells):
+        if not len(self.cells) or not len(points):
             return np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, self.dim))
         cells, reference = self._locator(points)
         found = np.flatnonzero(cells >= 0)

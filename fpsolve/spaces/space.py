@@ -1,6 +1,6 @@
 """Functions on a distributed mesh: their integrals, loads and point values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import dolfinx
@@ -124,13 +124,13 @@ class Space:
             offsets = (self.partition.cells.vertices - point) / (upper - lower)
             load = self.peak(-np.vecdot(offsets, offsets))
             loads += [load] * (not self.dot(np.array(loads), load).any())
-        return np.array(loads[1:])
+        return np.array(loads)[1:]
 
     def place_of(self, load: Floats) -> Floats:
-        """The vertex at which such a load is 1."""
-        vertices = self.partition.cells.vertices
-        found = vertices[self.numbering.gather(load)[:, : vertices.shape[1]] > 0]
-        return np.vstack(self.comm.allgather(found[:1]))[0]
+        """A node at which a load is not zero."""
+        cells, nodes = np.nonzero(self.numbering.gather(load))
+        found = self.partition.cells[cells[:1]].points(self.element.nodes[nodes[:1], None])[:, 0]
+        return np.vstack(self.comm.allgather(found))[0]
 
     @cached_property
     def points(self) -> Floats:
@@ -195,16 +195,37 @@ class Space:
         """Of a function that is given at the quadrature points."""
         return self.numbering.scatter(values * self.weights @ self.element.values)
 
+    def shares_of(self, load: Floats) -> Floats:
+        """About how much of a load each cell has."""
+        counts = self.numbering.scatter(np.ones(self.numbering.cells.shape))
+        return self.numbering.gather(np.abs(load) / counts).sum(1)
+
+    def noise(self, seed: int) -> Floats:
+        """A vector with no symmetry."""
+        return np.random.default_rng([seed, self.comm.rank]).normal(size=self.numbering.owned)
+
     def evaluate(self, vector: Floats, points: Floats) -> Floats:
         """Values at points that are the same on every rank; zero outside the mesh."""
+        return self.interpolate(self.numbering.gather(vector), points, 0.0)
+
+    def interpolate(
+        self,
+        nodal: Floats,
+        points: Floats,
+        outside: float,
+        finish: Callable[[Floats, Ints, Floats], Floats] | None = None,
+    ) -> Floats:
+        """The same from each cell's nodal values. `finish` takes values, their cells and points."""
         found, cells, reference = self.partition.locate(points)
-        by_cell, sums = self.numbering.gather(vector), np.zeros((2, len(points)))
+        sums = np.zeros((2, len(points)))
         for batch in batches(len(found), self.element.size):
             table = self.element.values_at(reference[batch])
-            sums[0, found[batch]] = np.vecdot(table, by_cell[cells[batch]])
+            sums[0, found[batch]] = np.vecdot(table, nodal[cells[batch]])
+        if finish is not None:
+            sums[0, found] = finish(sums[0, found], cells, points[found])
         sums[1, found] = 1
         values, finders = total(self.comm, sums)
-        return values / np.maximum(finders, 1)
+        return np.where(finders > 0, values / np.maximum(finders, 1), outside)
 
     def function(self, vector: Floats) -> "dolfinx.fem.Function":
         """On the mesh as it lies in space, with a periodic one's ends apart."""

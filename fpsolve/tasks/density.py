@@ -66,13 +66,7 @@ class Density:
 
     def __call__(self, points: ArrayLike) -> Floats:
         """Values at an (n, d) array of points: never negative, and zero outside the domain."""
-        dim = self.space.partition.dim
-        array = np.asarray(points, dtype=float)
-        if array.ndim < 2 and (dim == 1 or array.size in (0, dim)):
-            array = array.reshape(-1, dim)
-        if array.ndim != 2 or array.shape[1] != dim or np.isnan(array).any():
-            raise InputError(f"points: expected numbers in shape (n, {dim}), not {array.shape}.")
-        return np.maximum(self.space.evaluate(self.vector, self.setting.region.snap(array)), 0)
+        return np.maximum(self.space.evaluate(self.vector, self.setting.points(points)), 0)
 
     @property
     def function(self) -> "dolfinx.fem.Function":
@@ -97,7 +91,7 @@ class SteadyState(Density):
         super().__init__(setting, estimate, None, lambda: estimate.gibbs)
         gibbs, self.method, self.relaxation_rate = estimate.gibbs, estimate.method, estimate.rate
         self.log_z = gibbs.log_z if gibbs is not None and gibbs.landscape.has_level else None
-        self.mean_velocity = self.space.mean_velocity(self.vector)
+        self.mean_velocity = estimate.velocity
 
 
 class Series[T](Sequence[T]):

@@ -1,12 +1,15 @@
 """Densities and particles on regular grids, and their plots."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.parallel import total
+from fpsolve.tasks.events import Committor, Events, Passage, Spectrum
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,7 +72,7 @@ class Picture:
     def curve(self, axis: int) -> tuple[Floats, Floats]:
         return _centres(self.window[axis], self.values.shape[axis]), self.marginal(axis)
 
-    def image(self, axes: "Axes", highest: float | None = None) -> "AxesImage":
+    def image(self, axes: "Axes", highest: float | None = None, lowest: float = 0) -> "AxesImage":
         """The marginal on the first two variables."""
         (left, right), (bottom, top) = self.window[:2]
         axes.set(xlabel=self.variables[0], ylabel=self.variables[1])
@@ -78,10 +81,38 @@ class Picture:
             origin="lower",
             extent=(left, right, bottom, top),
             aspect="equal" if 1 / 3 < (right - left) / (top - bottom) < 3 else "auto",
-            vmin=0,
+            vmin=lowest,
+            cmap="RdBu_r" if lowest else None,
             vmax=highest,
             interpolation="nearest",
         )
+
+
+def event_pictures(found: Events) -> dict[str, Picture]:
+    """The main fields, by their titles. In 3D, halfway along the last axis. Collective."""
+    fields: dict[str, Callable[[Floats], Floats]] = {}
+    if isinstance(found, Spectrum):
+        fields = {
+            f"mode {n + 1}": partial(found.mode, n) for n in range(min(len(found.frequencies), 4))
+        }
+    elif isinstance(found, Passage):
+        fields = {"mean time": found.mean_time_at, "its spread": found.std_time_at}
+        for name in list(found.splitting)[: 2 * (len(found.splitting) > 1)]:
+            fields[f"chance of {name}"] = partial(found.splitting_at, name)
+    elif isinstance(found, Committor):
+        fields = {"forward committor": found, "backward committor": found.backward}
+    window = np.column_stack(found.space.partition.bounds)
+    axes = [
+        _centres(ends, PIXELS[min(len(window), 2)] if n < 2 else 1) for n, ends in enumerate(window)
+    ]
+    points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+    shape, variables = points.shape[: min(len(window), 2)], found.setting.equation.variables[:2]
+    return {
+        title: Picture(
+            window[:2], field(points.reshape(-1, len(window))).real.reshape(shape), variables
+        )
+        for title, field in fields.items()
+    }
 
 
 def draw_density(density: "Density", axes: "Axes | None") -> "Axes":

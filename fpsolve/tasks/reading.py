@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fpsolve.problem.spline import Spline
 
 ROUNDING = 0.02  # of a table's spacing: by so much a typed end may miss its last node
+USUAL_PERIODS = (1, np.pi, 2 * np.pi, 180, 360)
 
 
 def read_problem(problem: Problem, comm: Comm) -> tuple[Equation, Region]:
@@ -114,10 +115,18 @@ def _periods(grid: Grid, periodic: tuple[int, ...], ends: Floats | None, key: st
     for axis in periodic:
         nodes, width = grid.axes[axis], None if ends is None else float(np.ptp(ends[axis]))
         span, gap = nodes[-1] - nodes[0], max(nodes[1] - nodes[0], nodes[-1] - nodes[-2])
-        first, last = (grid.values.take(end, axis) for end in (0, -1))
-        known = np.isfinite(grid.values)
-        repeats = np.allclose(first, last, 0, 1e-4 * np.ptp(grid.values[known]))
-        period = width or periods[axis] or (span if repeats else span + gap)
+        first, last = (grid.values.take(rows, axis) for rows in ([0, 1], [-1, -2]))
+        noise = 1e-4 * np.ptp(grid.values[np.isfinite(grid.values)])
+        repeats, mirrored = (
+            np.moveaxis(np.isclose(first, last, 0, noise), axis, 0).reshape(2, -1).all(1)
+        )
+        usual = [p for p in (span, span + gap) if np.isclose(p, USUAL_PERIODS, 1e-4, 0).any()]
+        period = width or periods[axis] or (usual or [span if repeats else span + gap])[0]
+        if not (width or periods[axis] or usual) and repeats and mirrored:
+            raise InputError(
+                f"{key}: along axis {axis + 1} the period may be {span:.6g}, with the last node "
+                f"repeating the first, or {span + gap:.6g}. Give domain.box."
+            )
         closes = abs(period - span) <= ROUNDING * gap
         fits = repeats if closes else span < period <= span + (1 + ROUNDING) * gap
         if not fits or not np.isclose(periods[axis] or period, period, 1e-4, 0):

@@ -1,7 +1,10 @@
 """Whether a flow is reversible, and its energy if so."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from fpsolve.meshing.boundary import boundary_points
 from fpsolve.meshing.guide import squareness
 from fpsolve.meshing.region import Region
 from fpsolve.particles.attractors import rest_points
@@ -29,9 +32,24 @@ def find_landscape(equation: Equation, region: Region) -> Landscape | None:
     return landscape if landscape and _closes(landscape, region) else None
 
 
+def vanishes_on_boundary(equation: Equation, region: Region) -> bool:
+    """Whether somewhere there is no noise across it."""
+    if equation.additive:
+        return False
+    points, normals = boundary_points(equation, region)
+    with np.errstate(all="ignore"):
+        across = np.vecdot(np.matvec(equation.diffusion(points), normals), normals)
+        inside = np.diagonal(equation.diffusion(region.scatter(LOOPS)), axis1=1, axis2=2)
+        return bool((across <= 1e-12 * normals**2 @ np.nanquantile(inside, 0.4, axis=0)).any())
+
+
 def _integrated(equation: Equation, region: Region) -> Landscape | None:
     """From a point of rest if there is one, since rounding grows with the energy."""
     slopes, samples = slopes_of(equation.velocity, equation.diffusion), region.scatter(2 * LOOPS)
+    walled = replace(region, periodic=())
+    poles = np.isinf(equation.velocity(boundary_points(equation, walled)[0])).any()
+    if vanishes_on_boundary(equation, walled) or (poles and (region.bounded or region.dim == 1)):
+        return None  # the energy is singular there, and its integral lost in rounding
     with np.errstate(all="ignore"):
         rests = rest_points(equation, region)
         sizes = np.abs(np.log(np.abs(samples).max(1))) * (not region.bounded)
@@ -60,6 +78,6 @@ def _closes(landscape: Landscape, region: Region) -> bool:
         values = landscape.energy(pairs[region.contains(pairs[:, 0])])
         allowed = 1e-9 * landscape.temperature + 1e-10 * np.abs(values).max(1, initial=0)
         with np.errstate(invalid="ignore"):
-            if (np.ptp(values, axis=1) > allowed).any():
+            if not (np.ptp(values, axis=1) <= allowed).all():
                 return False
     return True

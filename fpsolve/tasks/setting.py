@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from mpi4py import MPI
+from numpy.typing import ArrayLike
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, place
@@ -86,6 +87,15 @@ class Setting:
             self._checked_until = values[-1]
         return values
 
+    def points(self, points: ArrayLike) -> Floats:
+        """A user's, as (n, d), wrapped round periods and moved onto walls that they just miss."""
+        dim, array = self.region.dim, np.asarray(points, dtype=float)
+        if array.ndim < 2 and (dim == 1 or array.size in (0, dim)):
+            array = array.reshape(-1, dim)
+        if array.ndim != 2 or array.shape[1] != dim or np.isnan(array).any():
+            raise InputError(f"points: expected numbers in shape (n, {dim}), not {array.shape}.")
+        return self.region.snap(array)
+
     def observables(self, formulas: Mapping[str, Number] | None) -> dict[str, Formula]:
         if not isinstance(formulas or {}, Mapping):
             raise InputError('output.observables: expected names and formulas, as in {"a": "x^2"}.')
@@ -149,6 +159,10 @@ class Setting:
             points = self.starts if guide is None else guide.points
         return Timetable.of(self.equation, points, end)
 
+    def checked_times(self, timetable: Timetable) -> list[float]:
+        """A few at which the coefficients are looked at."""
+        return timetable.samples(CHECKED_TIMES if self.equation.timed else 1).tolist()
+
     def guides(self, times: Floats) -> list[tuple[Floats, Guide]]:
         """Groups of times that one mesh can serve, each with its guide."""
         timetable = self.timetable(times[-1])
@@ -160,13 +174,10 @@ class Setting:
         return groups
 
     def domain(
-        self, guide: Guide | None, tolerance: float, free: bool, times: Floats
+        self, guide: Guide | None, tolerance: float, free: bool, timetable: Timetable
     ) -> Triangulation | Cut:
-        """What the finite elements of a transient are made on; `free` if no grid was asked for.
-
-        The coefficients are checked in a cut at the `times`.
-        """
-        region = self.region
+        """What the finite elements of a transient are made on; `free` if no grid was asked for."""
+        region, end = self.region, float(timetable.edges[-1])
         if region.mesh is not None:
             return region.mesh
         start = self.start
@@ -175,6 +186,11 @@ class Setting:
         shrink = shrink and not self.equation.exits
         if guide is None or (region.bounded and not shrink):
             return Cut.whole(region.ends)
+        equation = self.equation
+        if equation.kills or any(wall.where or wall.rate for wall in equation.exits):
+            # Given time, a sink far out in a tail takes much.
+            pace = equation.diffusivities(guide.points) @ np.diag(guide.metric)
+            tolerance /= 1 + float(pace) * end
         cut = Cut.around(
             guide, region.ends, tolerance, free, shrink & (region.periods == 0)[:, None]
         )
@@ -186,7 +202,7 @@ class Setting:
             cut = cut.including(start.mean + tail_reach(tolerance) * np.vstack([reach, -reach]))
         elif isinstance(start, Formula) and self._start_support is not None:
             cut = cut.including(self._start_support.mesh.points)
-        for time in [] if region.bounded else times.tolist():
+        for time in [] if region.bounded else self.checked_times(timetable):
             require_smooth(self.equation.at(time), cut.region())
         return cut
 
@@ -207,7 +223,9 @@ class Setting:
         ):
             return None
         if equation.gibbs is not None:
-            return Support.find(equation.gibbs, region, tolerance, may_turn, equation)
+            found = Support.find(equation.gibbs, region, tolerance, may_turn, equation)
+            if found is not None or equation.gibbs.has_level:  # an integrated energy may just fail
+                return found
         if (settled := settle_flow(equation, region)) is None:
             return None
         guide, centres, barrier = settled

@@ -18,6 +18,7 @@ from fpsolve.particles.start import Sampler, density_sampler, plain_uniforms
 from fpsolve.particles.step_size import choose_step
 from fpsolve.particles.stepping import Leg
 from fpsolve.particles.swarm import Stream, Swarm
+from fpsolve.problem.equation import Equation
 from fpsolve.problem.problem import Problem
 from fpsolve.problem.timetable import Timetable
 from fpsolve.problem.values import Number, integer, positive
@@ -102,6 +103,12 @@ class Simulator:
             "Use fewer, or more nodes.",
         )
 
+    @property
+    def eases(self) -> bool:
+        """Whether the first step from the initial law is cut up: the start may be in a corner."""
+        at_point = isinstance(self.setting.start, np.ndarray)
+        return at_point and self.setting.region.mesh is not None and not self.step
+
     def transient[T](self, times: Floats, keep: Callable[[Snapshot], T]) -> tuple[Run, list[T]]:
         """`keep` takes what is wanted from each snapshot, so that the rest can be dropped."""
         setting, sampler = self.setting, self.setting.sampler
@@ -109,9 +116,8 @@ class Simulator:
         if setting.equation.timed and times[-1]:
             guide = setting.guides(times[-1:])[0][1]
         timetable = setting.timetable(times[-1], guide)
-        dynamics = self._dynamics(setting.starts if guide is None else guide.points, timetable)
-        at_point = isinstance(setting.start, np.ndarray) and setting.region.mesh is not None
-        schedule = Schedule(timetable, not self.step, at_point and not self.step)
+        dynamics = self.dynamics(setting.starts if guide is None else guide.points, timetable)
+        schedule = Schedule(timetable, not self.step, self.eases)
         step = self.step or (
             choose_step(dynamics, sampler, times, schedule, self.count) if times[-1] else 1.0
         )
@@ -131,7 +137,7 @@ class Simulator:
         pilots, timetable = np.array([2 * relaxation]), self.setting.timetable(2 * relaxation)
         some = settled(np.arange(1000), plain_uniforms())
         dynamics, reach = (
-            self._dynamics(some, timetable),
+            self.dynamics(some, timetable),
             int(np.clip(1e9 / self.count, 2000, 10_000)),
         )
         schedule = Schedule(timetable, not self.step)
@@ -162,9 +168,11 @@ class Simulator:
             )
         return max(0.0, height) + math.log(20 * math.sqrt(self.count))
 
-    def _dynamics(self, points: Floats, timetable: Timetable) -> Dynamics:
+    def dynamics(
+        self, points: Floats, timetable: Timetable, equation: Equation | None = None
+    ) -> Dynamics:
         """`points` are typical of the particles."""
-        equation, region = self.setting.equation, self.setting.region
+        equation, region = equation or self.setting.equation, self.setting.region
         points = np.vstack([points, region.scatter(len(points) * region.bounded)])
         times = timetable.samples(CHECKED_TIMES).tolist()
         diffusivities = np.array([equation.at(time).diffusivities(points) for time in times]).max(0)

@@ -14,19 +14,22 @@ from fpsolve.meshing.boundary import absorbers_at
 from fpsolve.meshing.gibbs import Gibbs
 from fpsolve.meshing.guide import Guide
 from fpsolve.parallel import Comm, one_thread
+from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.problem import Problem, Start
 from fpsolve.problem.values import Number
 from fpsolve.solvers.adaptivity import Refiner, Task
-from fpsolve.solvers.assessment import Cause, SteadyEstimate
+from fpsolve.solvers.assessment import Cause, Estimate, SteadyEstimate
 from fpsolve.solvers.comparison import Comparison
 from fpsolve.solvers.equilibrium import Equilibrium
 from fpsolve.solvers.evolution import Evolution, in_one_ledger
 from fpsolve.solvers.frames import ROUNDING
 from fpsolve.solvers.numerics import Numerics, check_numerics
+from fpsolve.solvers.preparation import Preparation
 from fpsolve.solvers.stationary import Stationary
 from fpsolve.tasks.density import Density, Solution, SteadyState
-from fpsolve.tasks.setting import CHECKED_TIMES, Setting
+from fpsolve.tasks.setting import Setting
+from fpsolve.tasks.soundness import require_autonomous, require_mixing
 from fpsolve.tasks.support import Support
 
 SLOWEST_RATE = 1e-13  # times that of diffusion across the domain
@@ -65,18 +68,27 @@ def evolve(
     # Each group starts from time zero: its mesh need not resolve what diffusion has since erased.
     for group, guide in groups:
         timetable = setting.timetable(group[-1], guide)
-        samples = timetable.samples(CHECKED_TIMES if setting.equation.timed else 1)
-        domain = setting.domain(guide, numerics.tolerance, numerics.cells is None, samples)
+        domain = setting.domain(guide, numerics.tolerance, numerics.cells is None, timetable)
         earliest = (
             guide.earliest
             if guide and guide.earliest
             else group[group.argmax() if not group[0] else 0] / 8
         )
         task = Evolution(
-            *_onset(setting), group, timetable, formulas, numerics, comparison, earliest
+            *onset(setting, setting.equation),
+            group,
+            timetable,
+            formulas,
+            numerics,
+            comparison,
+            earliest,
         )
         refiner = Refiner(
-            setting.equation, region, domain, guide, numerics, setting.comm, samples.tolist()
+            Preparation(setting.equation, region, setting.checked_times(timetable)),
+            domain,
+            guide,
+            numerics,
+            setting.comm,
         )
         outcomes.append(refiner.solve(task))
 
@@ -101,7 +113,7 @@ def evolve(
             doubted = replace(density.estimate, error=error, cause=Cause.LEAKS)
             densities[index] = Density(setting, doubted, density.time, gibbs)
             limits[index] = "rounding"
-    return _judged(Solution(clock, densities), densities, limits, numerics.tolerance)
+    return _judged(Solution(clock, densities), densities, limits, numerics)
 
 
 def compare_degrees(setting: Setting, numerics: Numerics) -> Comparison:
@@ -117,13 +129,11 @@ def compare_degrees(setting: Setting, numerics: Numerics) -> Comparison:
     return Comparison(numerics.degree is not None, not regular)
 
 
-def _onset(setting: Setting) -> tuple[Start | None, Floats]:
+def onset(setting: Setting, equation: Equation) -> tuple[Start | None, Floats]:
     """What is left of the start, and what each sink has taken, the moment after time zero."""
-    start, exits = setting.start, setting.equation.exits
+    start, exits = setting.start, equation.exits
     taken = np.zeros(len(exits) + 2)
-    if isinstance(start, Formula) or not (
-        walls := absorbers_at(setting.equation, setting.region, start)
-    ):
+    if isinstance(start, Formula) or not (walls := absorbers_at(equation, setting.region, start)):
         return start, taken
     taken[exits.index(walls[0])] = 1
     return walls[0].reinject, taken
@@ -151,9 +161,9 @@ def steady_state(
     support = require_support(setting, numerics.tolerance, may_turn=numerics.cells is None)
     formulas, region = setting.observables(observables), setting.region
     refiner = Refiner(
-        setting.equation, region, support.domain, support.guide, numerics, setting.comm
+        Preparation(setting.equation, region), support.domain, support.guide, numerics, setting.comm
     )
-    task: Task
+    task: Task[Estimate]
     if support.landscape is None:
         comparison = compare_degrees(setting, numerics)
         task = Stationary(support.centres, formulas, numerics, comparison, region.periodic)
@@ -171,17 +181,12 @@ def steady_state(
             estimate = replace(estimate, error=error, cause=f"the observable {name}")
             limit = limit or ("the cubature's budget" if error > numerics.tolerance else None)
     steady = SteadyState(setting, estimate)
-    return _judged(steady, [steady], [limit], numerics.tolerance)
+    return _judged(steady, [steady], [limit], numerics)
 
 
 def require_support(setting: Setting, tolerance: float, may_turn: bool = True) -> Support:
     equation, mesh = setting.equation, setting.region.mesh
-    if equation.timed:
-        typed = [equation.energy, *equation.forces, *equation.noises, *equation.coefficients]
-        raise InputError(
-            f"steady: {next(each.key for each in typed if each.timed)} depends on the time t, so "
-            "there is no steady state. Use [transient] with a long time."
-        )
+    require_autonomous(equation, "steady")
     if equation.drains:
         keys = [wall.key for wall in equation.exits if wall.reinject is None] or [
             "equation.killing"
@@ -191,9 +196,7 @@ def require_support(setting: Setting, tolerance: float, may_turn: bool = True) -
             "state. Let each absorbing or reactive wall reinject, with no killing, "
             "or use [transient]."
         )
-    for axis, name in enumerate(equation.variables):
-        if equation.diffusion[axis, axis].constant == 0 == equation.drift[axis].constant:
-            raise InputError(f"steady: {name} never changes, so there is no single steady state.")
+    require_mixing(equation, setting.region, "steady")
     if (support := setting.support(tolerance, may_turn)) is not None:
         return support
     if mesh is not None:
@@ -211,7 +214,7 @@ def require_support(setting: Setting, tolerance: float, may_turn: bool = True) -
 
 
 def _judged[T](
-    result: T, densities: Sequence[Density], limits: list[str | None], tolerance: float
+    result: T, densities: Sequence[Density], limits: list[str | None], numerics: Numerics
 ) -> T:
     missed = [
         (each.estimate, limit) for each, limit in zip(densities, limits, strict=True) if limit
@@ -219,8 +222,14 @@ def _judged[T](
     if not missed:
         return result
     worst, limit = max(missed, key=lambda pair: pair[0].error or 0.0)
-    raise ToleranceError(
-        f"The estimated error is {worst.error:.1e}, above the tolerance {tolerance:g}. Its largest "
-        f"part is from {worst.cause}. What stopped refinement: {limit}.",
+    raise shortfall(result, worst.error, worst.cause, limit, numerics)
+
+
+def shortfall(
+    result: object, error: float | None, cause: str, limit: str, numerics: Numerics
+) -> ToleranceError:
+    return ToleranceError(
+        f"The estimated error is {error:.1e}, above the tolerance {numerics.tolerance:g}. Its "
+        f"largest part is from {cause}. What stopped refinement: {limit}.",
         result,
     )

@@ -10,6 +10,7 @@ from fpsolve.errors import InputError, place
 from fpsolve.meshing.boundary import boundary_points, point_labels
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.search import low_points
+from fpsolve.particles.attractors import rest_points
 from fpsolve.problem.continuity import require_continuous
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
@@ -54,6 +55,42 @@ def require_sound(equation: Equation, region: Region, times: Floats, end: float 
         )
     for each in frozen if equation.exits or equation.isotropic is None else ():
         _require_walls(each, region, samples)
+
+
+def require_autonomous(equation: Equation, task: str) -> None:
+    if equation.timed:
+        typed = [equation.energy, *equation.forces, *equation.noises, *equation.coefficients]
+        raise InputError(
+            f"{task}: {next(each.key for each in typed if each.timed)} depends on the time t, so "
+            "nothing settles to a steady state or a rate. Use [transient] with a long time."
+        )
+
+
+def require_mixing(equation: Equation, region: Region, task: str) -> None:
+    """Refuse a flow that plainly falls into parts, each of which keeps its mass."""
+    for axis, name in enumerate(equation.variables):
+        if equation.diffusion[axis, axis].constant == 0 == equation.drift[axis].constant:
+            raise InputError(f"{task}: {name} never changes, so there is no single steady state.")
+    if equation.additive:
+        return
+    with np.errstate(all="ignore"):
+        points = samples = region.scatter(SAMPLES)
+        typical = np.nanquantile(np.abs(equation.diffusion(samples)).max((1, 2)), 0.4)
+        if region.dim == 1:  # one point is enough to part a line
+            rests, (lower, upper) = rest_points(equation, region), region.ends[0]
+            margin = 1e-9 * min(upper - lower, 1e-3)
+            points = np.vstack(
+                [rests[(rests[:, 0] > lower + margin) & (rests[:, 0] < upper - margin)], samples]
+            )
+        silent = np.abs(equation.diffusion(points)).max((1, 2)) <= 1e-28 * typical
+        stuck = silent & (
+            (np.arange(len(points)) < len(points) - SAMPLES) | ~equation.drift(points).any(1)
+        )
+    if stuck.any():
+        raise InputError(
+            f"{task}: at {place(points[stuck.argmax()])} there is no noise and no drift, so "
+            "nothing passes, and there is no single steady state. Keep the domain to one side of it."
+        )
 
 
 def _never_negative(equation: Equation) -> Iterator[tuple[Formula, str]]:

@@ -1,6 +1,6 @@
 """Particles against densities: the one place where the two methods meet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from fpsolve.spaces.histogram import Subcells
 from fpsolve.spaces.space import Space
 from fpsolve.tasks.density import Density, Solution, SteadyState
 from fpsolve.tasks.ensemble import Ensemble, Snapshot
+from fpsolve.tasks.events import Passage
+from fpsolve.tasks.exits import Exits
 from fpsolve.validation.chi_square import Mean, Test, Validation, compare
 
-FEWEST_PARTICLES = 100
+FEWEST_PARTICLES, FEWEST_FOR_SPREAD = 100, 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +29,12 @@ class Histogram:
 
 
 @one_thread()
-def validate(solution: Solution | Density, particles: Ensemble | Snapshot) -> Validation:
+def validate(
+    solution: Solution | Density | Passage, particles: Ensemble | Snapshot | Exits
+) -> Validation:
     """Test the particles' histograms against the densities, at each of the particles' times."""
+    if isinstance(solution, Passage) and isinstance(particles, Exits):
+        return Validation([Validator(particles.run.count).exits(solution, particles)])
     if not isinstance(solution, Solution | Density) or not isinstance(
         particles, Ensemble | Snapshot
     ):
@@ -48,6 +54,24 @@ class Validator:
         if count < FEWEST_PARTICLES:
             raise InputError(f"particles.count: a validation needs at least {FEWEST_PARTICLES}.")
         self._count, self._subcells = count, dict[Space, Subcells]()
+
+    def exits(self, passage: Passage, exits: Exits) -> Test:
+        """Where the particles left, and the mean and variance of when."""
+        error, variance = min(passage.error_estimate or 0.0, 1.0), exits.std_time**2
+        pairs = [(passage.splitting[name], share) for name, share in exits.splitting.items()]
+        pairs.append((passage.killed, exits.killed))
+        rows = np.array([(chance, error, round(share * self._count)) for chance, share in pairs])
+        means = [
+            Mean(passage.mean_time, error * passage.mean_time, exits.mean_time, passage.std_time**2)
+        ]
+        if self._count >= FEWEST_FOR_SPREAD and variance:
+            # In logarithms, the law of a sample's variance is far less skewed.
+            kurtosis = exits.fourth_moment / variance**2
+            means.append(
+                Mean(2 * passage.log_std_time, 2 * error, np.log(variance), max(kurtosis, 9) - 1)
+            )
+        centres = np.empty((0, passage.setting.region.dim))
+        return replace(compare(None, centres, rows, self._count, means), task="passage")
 
     def histogram(self, density: Density, snapshot: Snapshot) -> Histogram:
         space, comm = density.space, density.space.comm

@@ -17,7 +17,8 @@ FALSE_ALARMS = 1e-3  # for all the tests of a run together
 
 @dataclass(frozen=True)
 class Test:
-    time: float | None  # None for the steady state
+    task: str
+    time: float | None  # of a transient
     bins: int
     p_value: float
     sampling_p_value: float  # with no allowance for the density's error; uniform if all is right
@@ -58,7 +59,14 @@ def compare(
         sampling = min(sampling, 2 * special.ndtr(-gap / noise))
         allowed = min(allowed, 2 * special.ndtr(-max(gap - mean.error, 0) / noise))
     allowed, sampling = (min(1.0, float(p) * (1 + len(means))) for p in (allowed, sampling))
-    return Test(time, len(found), allowed, sampling, float(variation))
+    return Test(
+        "steady" if time is None else "transient",
+        time,
+        len(found),
+        allowed,
+        sampling,
+        float(variation),
+    )
 
 
 def _bins(centres: Floats, chances: Floats, count: int) -> Ints:

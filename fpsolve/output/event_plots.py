@@ -1,0 +1,62 @@
+"""The report's figures for the tasks on rare events."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from fpsolve.output.plots import WIDTH
+from fpsolve.output.results import KeptExits, Results
+from fpsolve.tasks.events import Passage
+from fpsolve.tasks.pictures import Picture
+
+CAPTIONS = {
+    "spectrum": "The slowest modes",
+    "passage": "The time to leave from each point",
+    "committor": "The committors",
+}
+
+
+def event_figures(results: Results) -> list[tuple[str, Figure]]:
+    """Each with its caption."""
+    figures = []
+    for name, event in results.events.items():
+        variables = event.found.setting.equation.variables
+        plane = f", halfway along {variables[-1]}" * (len(variables) > 2)
+        figures += [(CAPTIONS[name] + plane, _fields(event.pictures))] if event.pictures else []
+        if isinstance(event.found, Passage) and results.exits:
+            figures.append(("When the first particles left", _times(event.found, results.exits)))
+    return figures
+
+
+def _fields(pictures: dict[str, Picture]) -> Figure:
+    width = min(4.5, WIDTH / len(pictures))
+    figure = Figure((width * len(pictures), 0.8 * width + 0.7), layout="constrained")
+    row = figure.subplots(1, len(pictures), squeeze=False)[0]
+    for axes, (title, picture) in zip(row, pictures.items(), strict=True):
+        axes.set_title(title, parse_math=False)
+        values = picture.values[np.isfinite(picture.values)]
+        if values.size and np.abs(values).max() > 1e300:
+            continue
+        if len(picture.window) == 1:
+            axes.plot(*picture.curve(0))
+            axes.set_xlabel(picture.variables[0])
+        else:
+            highest = float(np.abs(values).max(initial=1e-300))
+            image = picture.image(
+                axes, highest, -highest * (values.min(initial=0) < -highest / 100)
+            )
+            figure.colorbar(image, ax=axes, location="bottom", shrink=0.9, aspect=15)
+    return figure
+
+
+def _times(passage: Passage, exits: KeptExits) -> Figure:
+    figure, (times, _, fates) = Figure((7, 3.2), layout="constrained"), exits.sample
+    axes, edges = figure.subplots(), np.linspace(0, np.quantile(times, 0.99) or 1, 51)
+    for number, name in list(enumerate(passage.splitting))[:8]:
+        counts = np.histogram(times[fates == number], edges)[0]
+        axes.stairs(
+            counts / len(times) / edges[1], edges, label="through " + name.replace("$", r"\$")
+        )
+    axes.axvline(passage.mean_time, color="grey", linestyle=":", label="the solved mean")
+    axes.set(xlabel="t", ylabel="density")
+    axes.legend(frameon=False)
+    return figure

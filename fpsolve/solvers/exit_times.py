@@ -1,0 +1,163 @@
+"""The passage task: the first two moments of the time to leave, and the chance of each way out."""
+
+import math
+from dataclasses import dataclass
+
+import mpmath
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.problem.problem import Start
+from fpsolve.solvers.network import Network, logarithm, solved
+from fpsolve.solvers.points import probe_loads, value_shares
+from fpsolve.solvers.rare import Answer, RareTask, away_from
+from fpsolve.spaces.field import Scaled
+from fpsolve.spaces.generator import Generator
+from fpsolve.spaces.loads import start_load
+from fpsolve.spaces.operator import CUT, KILLED
+
+LONG_WAY = 40.0  # in units of the temperature
+STEEP = "the way down from the start, through cells that are too steep"
+
+
+@dataclass(eq=False, kw_only=True)
+class ExitTimes(RareTask):
+    """Its numbers are "mean time" and "spread" from the start, "splitting" and "probes"."""
+
+    start: Start | None  # None if it lies on an absorbing wall
+    probes: Floats
+
+    def answer(self, generator: Generator) -> Answer:
+        space, pins = generator.space, self.pins(generator)
+        start = start_load(space, self.start, self.numerics.tolerance / 10)
+        generator, top = self._suited(generator, len(pins), start.highest_energy)
+        with Network(generator, pins) as network:
+            mean, log_mean = _accumulated(network, space.ones)
+            square, log_square = _accumulated(network, 2 * mean)
+            ends = {sink: _chance(network, n) for n, sink in enumerate(network.sinks)}
+            loads, presence = probe_loads(network, self.probes)
+            presence = np.maximum(presence, np.abs(space.shares_of(start.vector)))
+            loads += [start.vector] * (self.start is not None)
+            shares = network.flow_shares() + value_shares(network, mean, loads, presence, True)
+            for chance in list(ends.values())[1:]:
+                shares += value_shares(network, chance, loads[-1:], presence, False)
+            densities = [*network.densities(), _occupation(network, start.vector)]
+            leak = network.leak
+        # Both moments are in units of exp(log_mean), the second squared.
+        square = square * np.exp(log_square - log_mean)
+        first, second = space.dot(np.stack([mean, square]), start.vector)
+        chances = {sink: float(space.dot(start.vector, row)) for sink, row in ends.items()}
+        times = Scaled.of(space, mean)(self.probes)
+        numbers = {
+            "mean time": log_mean + np.log([first]),
+            "spread": log_mean + np.log([second - first**2]) / 2,
+            "splitting": np.array(
+                [chances.get(sink, 0.0) for sink in (*range(len(space.equation.exits)), KILLED)]
+            ),
+            # On an absorbing wall the time is zero, which has no relative error.
+            "probes": log_mean
+            + np.log(np.maximum(times, 1e-3 * (first or np.nanmax(times, initial=0))))[
+                np.isfinite(times)
+            ],
+        }
+        deviation = np.sqrt(np.maximum(square - mean**2, 0))
+        fields = {
+            "mean_time": Scaled.of(space, mean, log_mean),
+            "std_time": Scaled.of(space, deviation, log_mean),
+        }
+        fields |= {
+            f"sink {sink}": Scaled.of(space, row) for sink, row in ends.items() if sink != CUT
+        }
+        least = np.exp(
+            min(
+                np.append(numbers["probes"], numbers["mean time"][: self.start is not None]),
+                default=0,
+            )
+        )
+        crossings = _crossing_times(generator) / least * (generator.floors < top)
+        unseen = {
+            "the start's integrals": start.errors,
+            STEEP: generator.clipped
+            * (np.minimum(crossings, 1) + presence * _ranges(generator, list(ends.values()))),
+        }
+        shares = shares * away_from(space, pins) + np.minimum(
+            crossings * _amplification(generator), 1
+        )
+        return Answer(
+            space, numbers, fields, shares, densities, unseen, {}, leak + abs(chances.get(CUT, 0.0))
+        )
+
+    def _suited(self, generator: Generator, wells: int, highest: float) -> tuple[Generator, float]:
+        """Also the highest U from which a path starts, given the start's `highest` energy.
+
+        A long way down with no well on it is easier without the weight.
+        """
+        space, landscape = generator.space, generator.space.equation.landscape
+        if not generator.tilted or landscape is None:
+            return generator, -np.inf
+        inside = (
+            self.probes[space.partition.whole.locator.contains(self.probes)]
+            if len(self.probes)
+            else self.probes
+        )
+        top = max(highest / landscape.temperature, generator.heights(inside).max(initial=-np.inf))
+        lowest = np.nanmin(generator.heights(space.partition.whole.points))
+        if wells or not LONG_WAY < top - lowest < np.inf:
+            return generator, top
+        operator = generator.operator.confined(top * landscape.temperature, self.numerics.tolerance)
+        return Generator(operator, tilted=False), -np.inf
+
+
+def _accumulated(network: Network, source: Floats) -> tuple[Floats, float]:
+    """The solution of A u = M source, as a vector of about unit size and that size's logarithm."""
+    on_the_way = network.gathered(source)
+    loads = [
+        mass * mean
+        for mass, mean in zip(network.masses, network.means(source).tolist(), strict=True)
+    ]
+    at_pins = solved(network.matrix, loads)
+    highest = max(network.space.comm.allgather(np.abs(on_the_way).max(initial=1e-300)))
+    size = max([mpmath.mpf(highest), *map(abs, at_pins)])
+    weights = np.array([float(value / size) for value in at_pins])
+    return on_the_way * float(1 / size) + weights @ network.chances[: network.count], logarithm(
+        size
+    )
+
+
+def _chance(network: Network, sink: int) -> Floats:
+    """To end in this one of the network's sinks."""
+    end = network.count + sink
+    at_pins = solved(network.matrix, [row[end] for row in network.flows])
+    return network.chances[end] + np.array(at_pins, float) @ network.chances[: network.count]
+
+
+def _occupation(network: Network, load: Floats) -> Floats:
+    """The density of the paths from the start, until they reach an end."""
+    generator, space = network.generator, network.space
+    logs = np.log(np.abs(load)) - generator.levels
+    highest = max(space.comm.allgather(logs.max(initial=-1e300)))
+    values = space.values(network.response(np.sign(load) * np.exp(logs - highest), forward=True))
+    logs = np.log(np.abs(values)) - generator.floors[:, None] - generator.rises
+    values = np.sign(values) * np.exp(logs - max(space.comm.allgather(logs.max(initial=-1e300))))
+    size = space.integral(np.abs(values))
+    return values / size if size else values
+
+
+def _crossing_times(generator: Generator) -> Floats:
+    """Of each cell, downhill. Where rho is cut off, the solution lacks them."""
+    space = generator.space
+    sizes = np.ptp(space.partition.cells.vertices, axis=1)
+    pace = (space.equation.diffusivities(space.partition.landmarks) / sizes**2).sum(1)
+    return 1 / (pace * np.maximum(generator.rises.max(1, initial=0), 1))
+
+
+def _amplification(generator: Generator) -> Floats:
+    """About the quadrature's error on rho, beside rho at the top of each cell."""
+    order, ranges = generator.space.degree + 3, np.minimum(generator.rises.max(1, initial=0), 100)
+    return np.minimum((ranges / 4) ** order / math.factorial(order) * np.exp(ranges / 2), 1e3)
+
+
+def _ranges(generator: Generator, chances: list[Floats]) -> Floats:
+    """The most by which any of them varies in each cell."""
+    gather = generator.space.numbering.gather
+    return np.array([np.minimum(np.ptp(gather(row), axis=1), 1) for row in chances]).max(0)

@@ -1,0 +1,264 @@
+"""The spectrum task. Hops between deep wells come from their network, and the rest from SLEPc."""
+
+from dataclasses import dataclass
+
+import mpmath
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.solvers.eigen import Complexes, leading_subspace
+from fpsolve.solvers.network import Big, Network
+from fpsolve.solvers.rare import Answer, RareTask, away_from
+from fpsolve.spaces.field import Scaled
+from fpsolve.spaces.generator import Generator
+from fpsolve.spaces.operator import CUT
+from fpsolve.spaces.space import Space
+
+MOST_SWEEPS = 60
+MOST_MODES = 240  # that are searched for the slowest of an irreversible flow
+FAST = "oscillations too fast to be searched"
+
+
+@dataclass(frozen=True, eq=False)
+class _Mode:
+    log_rate: float
+    frequency: float
+    nodal: Complexes  # of the density over rho, in each cell's own scale; or of the density
+    shares: Floats | float = 0.0
+    pull: float = 0.0  # the relative change in its rate from the outflow through a cut
+
+
+@dataclass(eq=False, kw_only=True)
+class Modes(RareTask):
+    """Its numbers are "rates", as logarithms, and those of the "frequencies" that are larger."""
+
+    count: int
+    pace: float  # about the slowest rate that does not come from a barrier
+    turning: float  # about the fastest angular velocity of the flow
+
+    def answer(self, generator: Generator) -> Answer:
+        space, equation = generator.space, generator.space.equation
+        pins, shares, leak = self.pins(generator), np.zeros(len(space.weights)), 0.0
+        spaces: list[Floats] = [pins[:0], pins[:0]]
+        modes: list[_Mode] = []
+        densities: list[Floats] = []
+        others = -np.inf  # the logarithm of a rate below which the pins have all modes
+        returns = any(wall.reinject is not None for wall in equation.exits)
+        if len(pins) > (0 if equation.drains else 1) and not returns:
+            with Network(generator, pins) as network:
+                modes, spaces = _slow_modes(network, 2 * self.count + 2)
+                if modes:
+                    shares, leak = network.flow_shares() * away_from(space, pins), network.leak
+                    densities = list(network.densities())
+                    # With the pins held, nothing is slower than 1 over the longest mean time.
+                    longest = np.abs(network.gathered(space.ones)).max(initial=1e-300)
+                    others = -np.log(2 * max(space.comm.allgather(longest)))
+        wanted = self.count + (not equation.drains)
+        fast: list[_Mode] = []
+        missing, covered = wanted - sum(mode.log_rate < others for mode in modes), True
+        if missing > 0:
+            fast, covered = self._fast_modes(generator, spaces, missing)
+        # The steady state's rate is zero, or rounding.
+        modes = sorted([*modes, *fast], key=lambda mode: mode.log_rate)
+        modes = modes[wanted - self.count : wanted]
+        logs = np.array([mode.log_rate for mode in modes])
+        frequencies = np.array([mode.frequency for mode in modes])
+        fields = {}
+        for number, mode in enumerate(modes):
+            density, field = _normalised(generator, mode.nodal)
+            fields[f"mode {number}"], shares = field[0], shares + mode.shares
+            fields |= {f"imaginary {number}": field[1]} if mode.frequency else {}
+            densities.append(density)
+        numbers = {
+            "rates": logs,
+            "frequencies": np.log(np.maximum(frequencies, np.exp(logs)) + 1e-300),
+        }
+        unseen = {} if covered else {FAST: np.full(len(shares), 1 / space.partition.cell_count)}
+        if len(modes) < self.count:  # the space has too few unknowns
+            shares, numbers["rates"] = shares + 1, np.full(self.count, np.nan)
+        leak += max((mode.pull for mode in modes), default=0.0)
+        return Answer(
+            space, numbers, fields, shares, densities, unseen, {"frequencies": frequencies}, leak
+        )
+
+    def _fast_modes(
+        self, generator: Generator, known: list[Floats], count: int
+    ) -> tuple[list[_Mode], bool]:
+        """Beside the `known` slow space and its adjoint. Also, whether none can be missing."""
+        space, shift = generator.space, 1 / self.pace
+        accuracy = max(self.numerics.tolerance * (1e-2 if generator.tilted else 1e-4), 1e-13)
+        if generator.tilted:
+            with generator.balanced_inverse(shift) as inverse:
+                values, vectors = leading_subspace(
+                    space, lambda vector: inverse(vector, accuracy / 100), known[0], count, accuracy
+                )
+            nodal = [_gathered(space, vector) * generator.balance for vector in vectors]
+            rates = ((1 / values - 1) / shift).real.tolist()
+            return [
+                _mode(generator, rate, u, u) for rate, u in zip(rates, nodal, strict=True)
+            ], True
+
+        def search(size: int, transposed: bool) -> tuple[Complexes, Complexes]:
+            with generator.operator.shifted_solver(shift, transposed) as solve:
+                values, vectors = leading_subspace(
+                    space, lambda v: solve(space.mass(v), 0.0), known[transposed], size, accuracy
+                )
+            return (1 / values - 1) / shift, vectors
+
+        # The nearest eigenvalues need not be the slowest: a turning flow has slow ones far out.
+        size = 2 * count + 8
+        while True:
+            rates, vectors = search(size, False)
+            order = np.argsort(rates.real)
+            order = order[rates[order].imag >= 0][:count]
+            needed = np.hypot(rates.real[order].max(initial=0), self.count * self.turning)
+            covered = bool(np.abs(rates).max(initial=0) >= needed) or len(rates) < size
+            if covered or size >= MOST_MODES:
+                break
+            size = min(2 * size, MOST_MODES)
+        reach = int(
+            (
+                np.abs(rates + self.pace) <= 1.01 * np.abs(rates[order] + self.pace).max(initial=0)
+            ).sum()
+        )
+        twins, adjoints = search(reach + 1, True)
+        modes = []
+        for rate, vector in zip(rates[order].tolist(), vectors[order], strict=True):
+            adjoint = adjoints[np.abs(twins - rate).argmin()] if len(twins) else vector
+            modes.append(
+                _mode(generator, rate, _gathered(space, vector), _gathered(space, adjoint))
+            )
+        return modes, covered
+
+
+def _gathered(space: Space, vector: Complexes) -> Complexes:
+    return space.numbering.gather(vector.real) + 1j * space.numbering.gather(vector.imag)
+
+
+def _mode(generator: Generator, rate: complex, nodal: Complexes, adjoint: Complexes) -> _Mode:
+    """The eigenvalue's error is about the product of those of the mode and of its adjoint."""
+    space, comm = generator.space, generator.space.comm
+    overlap = abs(comm.allreduce((adjoint * generator.mass(nodal)).sum()))  # type: ignore[arg-type]
+    parts = np.stack([nodal.real, nodal.imag, adjoint.real, adjoint.imag])
+    rough = generator.energies(space.element.finest(parts)).reshape(2, 2, -1).sum(1)
+    size, outflow = overlap * abs(rate.real) + 1e-300, 0.0
+    for cells, matrices, sink in generator.pieces:
+        if sink == CUT:
+            outflow = abs(
+                comm.allreduce((nodal[cells] * np.matvec(matrices, adjoint[cells])).sum())
+            )
+    log_rate = float(np.log(max(abs(rate.real), 1e-300)))
+    shares = np.minimum(np.sqrt(rough.prod(0)) / size, 1)
+    # Rounding splits a double eigenvalue into a pair.
+    frequency = rate.imag * (abs(rate.imag) > 1e-7 * abs(rate))
+    return _Mode(log_rate, frequency, nodal, shares, min(outflow / size, 1.0))
+
+
+def _normalised(generator: Generator, nodal: Complexes) -> tuple[Floats, list[Scaled]]:
+    """Where a mode has its weight, as a density; and its two parts, with an L1 norm of 1."""
+    space, values = generator.space, nodal @ generator.space.element.values.T
+    weight = np.abs(values) ** 2 * np.exp(-generator.rises) if generator.tilted else np.abs(values)
+    logs = np.log(np.abs(values)) - generator.floors[:, None] / 2 - generator.rises
+    peak = logs.max(initial=-1e300), np.angle(values.flat[logs.argmax()]) if logs.size else 0.0
+    highest, phase = max(space.comm.allgather(peak))
+    size = highest + np.log(space.integral(np.exp(logs - highest)))
+    turned, scales = nodal * np.exp(-1j * phase), generator.floors / 2 - size
+    parts = [Scaled(space, part, scales, generator.heights) for part in (turned.real, turned.imag)]
+    return weight / space.integral(weight), parts
+
+
+def _slow_modes(network: Network, most: int) -> tuple[list[_Mode], list[Floats]]:
+    """One for each pin, up to `most`, and bases of their space and its adjoint; or none.
+
+    With A X = M X L and X the unit matrix at the pins, X is the chances plus gathered(X) L.
+    """
+    space, generator = network.space, network.generator
+    masses, chances = network.masses, network.chances[: network.count]
+    rates = mpmath.diag([1 / mass for mass in masses]) * network.matrix
+    plain, basis, change = np.array(rates.tolist(), float), chances, np.inf
+    for _ in range(MOST_SWEEPS):
+        overlaps = np.array([network.means(row) for row in basis]).T
+        if not np.isfinite(overlaps).all() or not np.isfinite(plain).all():
+            return [], [chances[:0]] * 2
+        small = np.linalg.solve(overlaps, plain)
+        better = chances + small.T @ np.array([network.gathered(row) for row in basis])
+        before, change = change, np.abs([network.means(row) for row in better - basis]).max()
+        basis = better
+        if change < 1e-13 or (change > before / 2 and change < 1e-9):
+            break
+        if change > 0.7 * before:
+            return [], [chances[:0]] * 2
+    # A left eigenvector has the mass in each well, once the overlaps are taken out.
+    inverse = np.linalg.inv(overlaps)
+    values, left = _slowest_pairs(rates * mpmath.matrix(inverse.tolist()), _scales(network), most)
+    logs = np.array([float(mpmath.log(mass)) for mass in masses])
+    if generator.tilted:  # in logarithms, since a well may weigh less than any double
+        balanced = _times_exp(basis, (generator.mass_levels - logs[:, None]) / 2)
+        nodal = np.array([space.numbering.gather(row) * generator.balance for row in balanced])
+        sizes = np.log(np.abs(left)) - logs / 2
+        weights = np.exp(sizes - sizes.max(1, keepdims=True) + 1j * np.angle(left))
+        spaces = [balanced, balanced]
+    else:
+        stays = forward = network.stays * np.exp(-logs)[:, None]
+        for _ in range(MOST_SWEEPS if np.abs(small).max() else 0):
+            better = stays + small @ np.array([network.gathered(row, True) for row in forward])
+            change, forward = (
+                space.dot(np.abs(better - forward), np.abs(space.volumes)).max(),
+                better,
+            )
+            if change < 1e-11:
+                break
+        nodal = np.array([space.numbering.gather(row) for row in forward])
+        weights, spaces = left, [forward, basis]
+    modes = []
+    for value, own in zip(values, weights, strict=True):
+        turning = float(mpmath.im(value) / (abs(value) or 1))
+        if turning > -1e-9:
+            size = abs(mpmath.re(value))
+            log_rate = float(mpmath.log(size)) if size else -np.inf
+            modes.append(
+                _Mode(
+                    log_rate,
+                    float(mpmath.im(value)) * (turning > 1e-9),
+                    np.tensordot(own, nodal, 1),
+                )
+            )
+    return modes, spaces
+
+
+def _scales(network: Network) -> list[Big]:
+    """The sizes of the small matrix's eigenvalues, rising: the quickest well is left first."""
+    matrix, masses, found = network.matrix.tolist(), network.masses, []
+    while masses:
+        last = max(range(len(masses)), key=lambda i: abs(matrix[i][i] / masses[i]))
+        row, mass = matrix.pop(last), masses.pop(last)
+        pivot = row.pop(last)
+        found.append(abs(pivot / mass))
+        pivot = pivot or 1
+        masses = [own - mass * flow / pivot for own, flow in zip(masses, row, strict=True)]
+        for other in matrix:
+            factor = other.pop(last) / pivot
+            other[:] = [own - factor * flow for own, flow in zip(other, row, strict=True)]
+    found.sort()
+    if not network.space.equation.drains:  # the first is zero, and any size below the next will do
+        found[0] = found[1] / 1e6
+    return found
+
+
+def _slowest_pairs(matrix: Big, scales: list[Big], most: int) -> tuple[list[Big], Complexes]:
+    """Eigenvalues and left eigenvectors. A resolvent for each size lets doubles find them."""
+    values, vectors, scale = [], [], mpmath.mpf(0)
+    for index, size in enumerate(scales[:most]):
+        if size > 1e3 * scale or not index:
+            scale = size or mpmath.eps
+            resolvent = scale * (matrix + scale * mpmath.eye(matrix.rows)) ** -1
+            shifted, left = np.linalg.eig(np.array(resolvent.T.tolist(), float))
+            ratios = 1 / np.where(shifted == 0, 1e-300, shifted) - 1
+            order = np.argsort(np.abs(ratios), kind="stable")
+        values.append(scale * complex(ratios[order[index]]))
+        vectors.append(left[:, order[index]])
+    return values, np.where(np.abs(vectors) > 1e-14, vectors, 0).astype(complex)
+
+
+def _times_exp(values: Floats, logs: Floats) -> Floats:
+    return np.sign(values) * np.exp(np.log(np.abs(values)) + logs)

@@ -1,0 +1,53 @@
+"""A function on a space whose values may be far beyond the range of a double."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fpsolve.arrays import Floats, Ints
+from fpsolve.spaces.space import Space
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """In each cell, a polynomial times exp(that cell's logarithm - U)."""
+
+    space: Space
+    nodal: Floats  # (cells, nodes)
+    logs: Floats | float = 0.0
+    heights: Callable[[Floats], Floats] | None = None  # U; zero if there is none
+
+    @classmethod
+    def of(cls, space: Space, vector: Floats, log: float = 0.0) -> "Scaled":
+        return cls(space, space.numbering.gather(vector), log)
+
+    def in_cells(self, reference: Floats) -> Floats:
+        """At these reference points: (cells, k)."""
+        values = self.nodal @ self.space.element.values_at(reference).T
+        cells = np.arange(len(values))[:, None]
+        return self._times_factors(values, cells, self.space.partition.cells.points(reference))
+
+    def slopes(self, reference: Floats) -> Floats:
+        """The same for the polynomial's gradient in place of the polynomial: (cells, k, d)."""
+        slopes = np.moveaxis(self.space.slopes(self.nodal, reference), -1, 0)
+        cells, points = (
+            np.arange(len(self.nodal))[:, None],
+            self.space.partition.cells.points(reference),
+        )
+        return np.moveaxis(self._times_factors(slopes, cells, points), 0, -1)
+
+    def __call__(self, points: Floats) -> Floats:
+        """At points that are the same on every rank; NaN outside the mesh."""
+        return self.space.interpolate(self.nodal, points, np.nan, self._times_factors)
+
+    def _times_factors(self, values: Floats, cells: Ints, points: Floats) -> Floats:
+        logs = np.broadcast_to(self.logs, len(self.nodal))[cells]
+        if self.heights is not None:
+            logs = logs - np.nan_to_num(self.heights(points), nan=np.inf, posinf=np.inf)
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(
+                np.sign(values) * np.exp(np.log(np.abs(values)) + logs),
+                posinf=np.inf,
+                neginf=-np.inf,
+            )

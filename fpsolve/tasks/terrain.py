@@ -1,0 +1,101 @@
+"""Where a rare event may happen: all the wells and saddles, and the domain that holds them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.errors import InputError
+from fpsolve.meshing.cut import Cut
+from fpsolve.meshing.guide import Guide, balanced_inverse, covariance
+from fpsolve.meshing.region import Region
+from fpsolve.meshing.triangulation import Triangulation
+from fpsolve.particles.attractors import rest_points, settle_flow
+from fpsolve.particles.wells import settle
+from fpsolve.problem.equation import Equation
+from fpsolve.tasks.reversibility import vanishes_on_boundary
+from fpsolve.tasks.soundness import require_smooth
+
+FAINTEST = 1e-300  # a well of an infinite box is looked for down to this weight
+
+
+@dataclass(frozen=True, eq=False)
+class Terrain:
+    tilted: bool  # whether the form with the weight exp(-U) serves
+    guide: Guide
+    domain: Triangulation | Cut
+    centres: Floats  # of the attractors
+    pace: float  # about the slowest rate that does not come from a barrier
+    turning: float  # about the fastest angular velocity
+
+    @classmethod
+    def survey(
+        cls,
+        equation: Equation,
+        region: Region,
+        places: Floats,
+        tolerance: float,
+        may_turn: bool,
+        task: str,
+    ) -> "Terrain":
+        """The domain will hold the `places` too."""
+        returns = any(wall.reinject is not None for wall in equation.exits)
+        tilted = equation.landscape is not None and not returns
+        tilted = tilted and not (equation.exits and vanishes_on_boundary(equation, region))
+        guide = _wells(equation, region) if tilted else None
+        centres, barrier = places[:0], 0.0
+        if guide is None and (settled := settle_flow(equation, region)) is not None:
+            guide, centres, barrier = settled
+        if guide is None or not (tilted or len(centres)):
+            raise InputError(
+                f"{task}: the density spreads or runs away for ever, so it has no finite times or "
+                "separate rates. Give the box finite ends, or a drift that confines."
+            )
+        domain = region.mesh or Cut.whole(region.ends)
+        if not region.bounded:
+            domain = Cut.around(
+                guide, region.ends, tolerance * np.exp(-min(barrier, 600)), may_turn
+            )
+            spread = np.sqrt(np.diag(balanced_inverse(guide.metric)))
+            reached = np.vstack([places + 4 * spread, places - 4 * spread])
+            domain = domain.including(np.clip(reached, *region.ends.T))
+            require_smooth(equation, domain.region())
+        return cls(tilted, guide, domain, centres, *_rates(equation, region, guide, tilted))
+
+
+@np.errstate(all="ignore")
+def _wells(equation: Equation, region: Region) -> Guide | None:
+    """Points in every well, however high it lies, and the saddles."""
+    landscape = equation.landscape
+    assert landscape is not None
+    if (guide := settle(landscape, region, FAINTEST)) is None:
+        return None
+    rests = rest_points(equation, region)
+    curvatures, directions = np.linalg.eigh(np.nan_to_num(landscape.energy.hessian(rests)))
+    passable = (curvatures < 0).sum(1) <= 1
+    stiffness = directions * np.abs(curvatures[:, None]) @ directions.swapaxes(1, 2)
+    # A flat one has no width of its own.
+    precisions = stiffness[passable] / landscape.temperature + guide.metric / 4
+    points = np.vstack([guide.points, rests[passable]])
+    return Guide(points, np.vstack([guide.precisions, precisions]), np.zeros(len(points), bool))
+
+
+def _rates(equation: Equation, region: Region, guide: Guide, tilted: bool) -> tuple[float, float]:
+    points = guide.points[:: 1 + len(guide.points) // 500]
+    spread = balanced_inverse(covariance(points) + balanced_inverse(guide.metric))
+    diffusive = equation.diffusivities(points) * np.diag(spread)
+    eigenvalues = np.linalg.eigvals(
+        np.nan_to_num(equation.drift.jacobian(points), posinf=0, neginf=0)
+    )
+    pace = max(
+        diffusive[diffusive > 0].min(initial=np.inf), np.median(np.abs(eigenvalues).min(1)) / 3
+    )
+    if tilted:
+        return float(pace), 0.0
+    # Round the cloud's middle, or round a period.
+    drift, offsets = np.nan_to_num(equation.drift(points)), points - points.mean(0)
+    sweep = np.abs(np.linalg.eigvals(drift.T @ offsets @ spread / len(points)).imag).max()
+    laps = [
+        2 * np.pi * np.abs(drift[:, axis].mean()) / region.periods[axis] for axis in region.periodic
+    ]
+    return float(pace), float(max(np.quantile(np.abs(eigenvalues.imag).max(1), 0.8), sweep, *laps))
