@@ -6,7 +6,7 @@ DEV := .conda/.dev-installed
 PARAVIEW := .conda-paraview/.installed
 PEERS := .venv-peers/.installed
 
-.PHONY: env demo test test-paraview lint benchmark accuracy clean
+.PHONY: env demo test test-paraview lint benchmark benchmark-walls kramers accuracy clean
 
 # $(call create,PREFIX,FILE)
 define create
@@ -55,6 +55,12 @@ lint: $(DEV)
 
 benchmark: $(ENV) $(PEERS)
 	.conda/bin/python benchmarks/run.py --peers .venv-peers/bin/python
+
+benchmark-walls: $(ENV)
+	.conda/bin/python benchmarks/walls.py
+
+kramers: $(ENV)
+	.conda/bin/python benchmarks/kramers.py docs/kramers.png
 
 accuracy: $(ENV)
 	mkdir -p build

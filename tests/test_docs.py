@@ -7,6 +7,7 @@ from helpers import ROOT
 from mpi4py import MPI
 
 from fpsolve.batch.case import Case
+from fpsolve.batch.describe import describe
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -30,6 +31,8 @@ def test_python_blocks(programs, capsys, monkeypatch):
 
 @pytest.mark.parametrize("cases", blocks("toml"))
 def test_case_files(cases, tmp_path):
+    for name in ("free_energy.dat", "flask.msh"):
+        (tmp_path / name).symlink_to(ROOT / "fpsolve/examples" / name)
     for text in cases:
         (tmp_path / "case.toml").write_text(text)
-        assert Case(tmp_path / "case.toml", [], None, MPI.COMM_SELF).times is not None
+        assert "tolerance" in describe(Case(tmp_path / "case.toml", [], None, MPI.COMM_SELF), True)

@@ -77,3 +77,22 @@ def test_times_and_values_inside_cells(tmp_path, name, ranks):
         assert frame["mass"] == pytest.approx(1, abs=0.02)
         assert min(frame["density"]) > 0
     assert [frame["points"] for frame in paraview(tmp_path, "particles.pvd")] == [5000, 5000]
+
+
+def test_the_fields_of_rare_events_on_a_periodic_mesh(tmp_path):
+    points = [[0.3, 0.2], [0.97, 0.6]]
+    case = {
+        "equation": {"drift": [1, 0], "diffusion": 0.5},
+        "domain": {"box": [[0, 1], [0, 1]], "periodic": ["x"]},
+        "boundary": {"y_max": {"kind": "absorbing"}},
+        "spectrum": {"count": 1},
+        "passage": {},
+        "particles": {"count": 1000},
+    }
+    assert run_case(tmp_path, case, ranks=2).returncode == 0
+    y = np.array(points)[:, 1]
+    (passage,), (modes,) = (paraview(tmp_path, f"{n}.pvd", points) for n in ("passage", "spectrum"))
+    assert passage["mean_time"] == pytest.approx(1 - y**2, abs=1e-5)
+    assert passage["splitting_y_max"] == pytest.approx([1, 1], abs=1e-5)
+    assert modes["quasi_stationary"] == pytest.approx(np.pi / 2 * np.cos(np.pi / 2 * y), abs=1e-3)
+    assert len(paraview(tmp_path, "exits.pvd")) == 1

@@ -89,7 +89,7 @@ def require_mixing(equation: Equation, region: Region, task: str) -> None:
     if stuck.any():
         raise InputError(
             f"{task}: at {place(points[stuck.argmax()])} there is no noise and no drift, so "
-            "nothing passes, and there is no single steady state. Keep the domain to one side of it."
+            "nothing passes, and there is no single steady state. Keep to one side of it."
         )
 
 
