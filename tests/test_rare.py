@@ -340,3 +340,15 @@ def test_a_set_may_be_a_group_of_cells(tmp_path):
 def test_refusals(task, keys, cause):
     with pytest.raises(fp.InputError, match=cause):
         task(fp.Problem(**{"diffusion": 1, "domain": UNIT} | keys))
+
+
+@pytest.mark.parametrize("barrier", [252, 355, 502, 1002, 2000])
+def test_steep_cells_on_the_way_up_do_not_spoil_a_tight_tolerance(barrier):
+    found = fp.spectrum(
+        fp.Problem(energy=WELL, diffusion=1 / barrier, domain=LINE), 1, tolerance=1e-6
+    )
+    near = integral(lambda x: np.exp(-barrier * (x * x - 1) ** 2), 0.5, 1.5)
+    across = integral(lambda x: np.exp(barrier * x * x * (x * x - 2)), -0.7, 0.7)
+    assert found.log_rates[0] == pytest.approx(
+        np.log(2 / barrier / near / across) - barrier, abs=1e-6
+    )

@@ -10,14 +10,13 @@ from fpsolve.arrays import Floats
 from fpsolve.problem.problem import Start
 from fpsolve.solvers.network import Network, logarithm, solved
 from fpsolve.solvers.points import probe_loads, value_shares
-from fpsolve.solvers.rare import Answer, RareTask, away_from
+from fpsolve.solvers.rare import STEEP, Answer, RareTask, away_from
 from fpsolve.spaces.field import Scaled
 from fpsolve.spaces.generator import Generator
 from fpsolve.spaces.loads import start_load
 from fpsolve.spaces.operator import CUT, KILLED
 
 LONG_WAY = 40.0  # in units of the temperature
-STEEP = "the way down from the start, through cells that are too steep"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -42,7 +41,7 @@ class ExitTimes(RareTask):
             for chance in list(ends.values())[1:]:
                 shares += value_shares(network, chance, loads[-1:], presence, False)
             densities = [*network.densities(), _occupation(network, start.vector)]
-            leak = network.leak
+            leak, shortcuts = network.leak, network.shortcut_shares()
         # Both moments are in units of exp(log_mean), the second squared.
         square = square * np.exp(log_square - log_mean)
         first, second = space.dot(np.stack([mean, square]), start.vector)
@@ -77,7 +76,8 @@ class ExitTimes(RareTask):
         crossings = _crossing_times(generator) / least * (generator.floors < top)
         unseen = {
             "the start's integrals": start.errors,
-            STEEP: generator.clipped
+            STEEP: shortcuts
+            + generator.clipped
             * (np.minimum(crossings, 1) + presence * _ranges(generator, list(ends.values()))),
         }
         shares = shares * away_from(space, pins) + np.minimum(

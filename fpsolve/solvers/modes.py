@@ -8,7 +8,7 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.solvers.eigen import Complexes, leading_subspace
 from fpsolve.solvers.network import Big, Network
-from fpsolve.solvers.rare import Answer, RareTask, away_from
+from fpsolve.solvers.rare import STEEP, Answer, RareTask, away_from
 from fpsolve.spaces.field import Scaled
 from fpsolve.spaces.generator import Generator
 from fpsolve.spaces.operator import CUT
@@ -42,6 +42,7 @@ class Modes(RareTask):
         spaces: list[Floats] = [pins[:0], pins[:0]]
         modes: list[_Mode] = []
         densities: list[Floats] = []
+        unseen: dict[str, Floats] = {}
         others = -np.inf  # the logarithm of a rate below which the pins have all modes
         returns = any(wall.reinject is not None for wall in equation.exits)
         if len(pins) > (0 if equation.drains else 1) and not returns:
@@ -49,7 +50,10 @@ class Modes(RareTask):
                 modes, spaces = _slow_modes(network, 2 * self.count + 2)
                 if modes:
                     shares, leak = network.flow_shares() * away_from(space, pins), network.leak
-                    densities = list(network.densities())
+                    densities, unseen = (
+                        list(network.densities()),
+                        {STEEP: network.shortcut_shares()},
+                    )
                     # With the pins held, nothing is slower than 1 over the longest mean time.
                     longest = np.abs(network.gathered(space.ones)).max(initial=1e-300)
                     others = -np.log(2 * max(space.comm.allgather(longest)))
@@ -73,7 +77,7 @@ class Modes(RareTask):
             "rates": logs,
             "frequencies": np.log(np.maximum(frequencies, np.exp(logs)) + 1e-300),
         }
-        unseen = {} if covered else {FAST: np.full(len(shares), 1 / space.partition.cell_count)}
+        unseen |= {} if covered else {FAST: np.full(len(shares), 1 / space.partition.cell_count)}
         if len(modes) < self.count:  # the space has too few unknowns
             shares, numbers["rates"] = shares + 1, np.full(self.count, np.nan)
         leak += max((mode.pull for mode in modes), default=0.0)

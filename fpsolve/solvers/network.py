@@ -5,6 +5,7 @@ is well conditioned. Each flow is a sum over cells in which nothing cancels, and
 small system, which is solved with as many digits as its range needs.
 """
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
@@ -94,20 +95,38 @@ class Network(ExitStack):
 
         A flow hardly does if another way between its two ends is wider.
         """
-        generator, count = self.generator, self.count
-        if not count:
+        return np.exp(np.minimum(self._pair_logs(self.space.element.finest), 0)).sum((0, 1))
+
+    def shortcut_shares(self) -> Floats:
+        """The same for what the flows gain in cells where rho is cut off, and so is too large.
+
+        Only the part of a cell below the saddle counts, since a flow would go round the rest.
+        """
+        generator, comm = self.generator, self.space.comm
+        if not any(comm.allgather(generator.clipped.any())):
             return np.zeros(len(generator.floors))
-        right = generator.energies(self.space.element.finest(self._changes(None)))
-        left = (
-            right[:count]
-            if generator.tilted
-            else generator.energies(self.space.element.finest(self._stays_nodal))
+        logs = self._pair_logs(lambda nodal: nodal)
+        weights = np.exp(
+            logs - np.max(comm.allgather(logs.max(2, initial=-1e300)), axis=0)[..., None]
         )
-        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            logs = (np.log(left)[:, None] + np.log(right)) / 2 - generator.floors
-            shares = np.exp(np.minimum(logs - self._widths()[..., None], 0))
-        shares[np.arange(count), np.arange(count)] = 0
-        return np.nan_to_num(shares).sum((0, 1)) / (2 if generator.tilted else 1)
+        saddles = total(comm, weights @ generator.floors) / (total(comm, weights.sum(2)) + 1e-300)
+        rises = np.minimum(generator.rises.max(1), saddles[..., None] + 3 - generator.floors)
+        excess = np.maximum(rises - generator.depths[:, 0], 0)
+        return np.where(excess > 0, np.exp(np.minimum(logs + excess, 0)), 0).sum((0, 1))
+
+    def _pair_logs(self, part: Callable[[Floats], Floats]) -> Floats:
+        """For each state, end and cell: the logarithm of this part's share in the flow."""
+        generator, count = self.generator, self.count
+
+        def log_energies(nodal: Floats) -> Floats:
+            sizes = np.abs(nodal).max(2, initial=1e-300)  # or their squares would underflow
+            return np.log(generator.energies(part(nodal / sizes[..., None]))) + 2 * np.log(sizes)
+
+        right = log_energies(self._changes(None))
+        left = right[:count] if generator.tilted else log_energies(self._stays_nodal)
+        logs = (left[:, None] + right) / 2 - generator.floors - self._widths()[..., None]
+        logs[np.arange(count), np.arange(count)] = -np.inf
+        return np.where(logs < np.inf, logs - np.log(1 + generator.tilted), -np.inf)
 
     def densities(self) -> Floats:
         """Each state's `stays`, as a density of mass 1 at the quadrature points."""

@@ -24,6 +24,7 @@ from fpsolve.spaces.space import Space
 DEEP = 10.0  # a well with a higher barrier, in units of the temperature, gets a pin
 # `shares` are of the degree below, and a number's error falls as the square of a function's.
 GAIN = 0.03
+STEEP = "cells in which the energy rises too far"
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from fpsolve.parallel import together, total
 from fpsolve.problem.formula import Formula, Stack
 from fpsolve.solvers.network import Big, Network, logarithm, solved
 from fpsolve.solvers.points import probe_loads, value_shares
-from fpsolve.solvers.rare import Answer, RareTask, away_from
+from fpsolve.solvers.rare import STEEP, Answer, RareTask, away_from
 from fpsolve.solvers.reduction import MOST_PINS, Reduction
 from fpsolve.spaces.coefficients import sampled
 from fpsolve.spaces.field import Scaled
@@ -50,6 +50,7 @@ class Transitions(RareTask):
             forward = np.array(to_b, float) @ network.chances[: network.count]
             loads, presence = probe_loads(network, self.probes)
             shares = network.flow_shares() + value_shares(network, forward, loads, presence, False)
+            shortcuts = network.shortcut_shares()
             densities, leak = list(network.densities()), network.leak
             # Where it is near 1, the forward committor has lost its slope in rounding.
             opposite = np.array(to_a, float) @ network.chances[: network.count]
@@ -69,7 +70,8 @@ class Transitions(RareTask):
         numbers = {"rates": rates, "probes": values[np.isfinite(values)]}
         steep = generator.clipped * presence * np.minimum(np.ptp(gather(forward), axis=1), 1)
         unseen = {
-            EDGES: _edge_shares(generator, changes, gather(last_in_a), missed_a + missed_b) + steep
+            EDGES: _edge_shares(generator, changes, gather(last_in_a), missed_a + missed_b),
+            STEEP: steep + shortcuts,
         }
         return Answer(
             space, numbers, fields, shares * away_from(space, pins), densities, unseen, {}, leak

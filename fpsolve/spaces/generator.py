@@ -22,8 +22,9 @@ from fpsolve.spaces import coefficients
 from fpsolve.spaces.operator import KILLED, Operator, Solve
 from fpsolve.spaces.weak_form import Batch, Form
 
-# In one cell, log rho is followed down by this times the degree. Polynomials cannot tell more.
-RANGE = 3.0
+# In one cell, log rho is followed down by the first, plus the second times the degree. Further down,
+# the cell's matrix would be lost in rounding. Two degrees must differ in it, to show what it does.
+RANGE = 10.0, 0.7
 
 
 class Piece(NamedTuple):
@@ -39,7 +40,7 @@ class Generator:
 
     def __init__(self, operator: Operator, tilted: bool) -> None:
         self.operator, self.space, self.tilted = operator, operator.space, tilted
-        space, followed = operator.space, RANGE * operator.space.degree
+        space, followed = operator.space, RANGE[0] + RANGE[1] * operator.space.degree
         self.floors, self.rises = np.zeros(len(space.weights)), np.zeros(space.weights.shape)
         if tilted:
             heights, corners = (
@@ -55,7 +56,8 @@ class Generator:
         ranges = self.rises.max(1, initial=0)
         self.clipped = ranges > followed
         # In a far steeper cell, few points would bear weight, and it would come loose.
-        self._most = (followed * (followed / np.maximum(ranges, followed)) ** 2)[:, None]
+        # So there it is followed less far.
+        self.depths = (followed * (followed / np.maximum(ranges, followed)) ** 2)[:, None]
 
     def heights(self, points: Floats) -> Floats:
         """U."""
@@ -80,10 +82,10 @@ class Generator:
         with together(space.comm):
             for sink, (cells, facets) in space.facets.items():
                 rises = np.fmin(
-                    self.heights(facets.points) - self.floors[cells, None], self._most[cells]
+                    self.heights(facets.points) - self.floors[cells, None], self.depths[cells]
                 )
-                steepness = np.minimum(self.rises[cells].max(1, keepdims=True), self._most[cells])
-                tilt = np.exp(-np.maximum(rises, -self._most[cells])), 1 + steepness / space.degree
+                steepness = np.minimum(self.rises[cells].max(1, keepdims=True), self.depths[cells])
+                tilt = np.exp(-np.maximum(rises, -self.depths[cells])), 1 + steepness / space.degree
                 pieces.append(
                     Piece(cells, facets.matrices(equation, equation.exits[sink], tilt), sink)
                 )
@@ -172,7 +174,7 @@ class Generator:
 
     @cached_property
     def _kept_weights(self) -> Floats:
-        return self.space.weights * np.exp(-np.minimum(self.rises, self._most))
+        return self.space.weights * np.exp(-np.minimum(self.rises, self.depths))
 
     @cached_property
     def _row_factors(self) -> Floats:
