@@ -352,3 +352,48 @@ def test_steep_cells_on_the_way_up_do_not_spoil_a_tight_tolerance(barrier):
     assert found.log_rates[0] == pytest.approx(
         np.log(2 / barrier / near / across) - barrier, abs=1e-6
     )
+
+
+@pytest.mark.parametrize(
+    ("keys", "rates"),
+    [
+        ({"diffusion": "x", "drift": ["2 - x"], "domain": fp.Box([(0, np.inf)])}, range(1, 7)),
+        ({"diffusion": "1 + x^2", "drift": ["-8*x"], "domain": LINE}, [8, 14, 18]),
+    ],
+)
+def test_the_cut_allows_for_an_adjoint_that_grows(keys, rates):
+    assert fp.spectrum(fp.Problem(**keys), len(rates)).rates == relatively(list(rates))
+
+
+def test_the_spread_of_times_with_a_heavy_tail():
+    keys = {"initial": fp.Point(2), "boundary": {"x_min": ABSORBS}, "domain": fp.Box([(1, np.inf)])}
+    passage = fp.first_passage(fp.Problem(energy="5*log(x)", diffusion=1, **keys))
+    assert [passage.mean_time, passage.std_time] == relatively([3 / 8, np.sqrt(15) / 8])
+
+
+# The logarithms are from finite volumes on 20,000 cells or more, whose matrix is the square of a
+# bidiagonal one, so that bisection finds its eigenvalues to a relative accuracy.
+@pytest.mark.parametrize(
+    ("keys", "log_rate"),
+    [
+        ({"energy": "x^2/2 - 160*exp(-(x - 20)^2/2)", "diffusion": 0.5}, -212.211699),
+        ({"energy": "x^2/2 - 460*exp(-(x - 30)^2/8)", "diffusion": 1}, -292.516815),
+        ({"energy": "x^2/2 + cos(20*x)", "diffusion": 0.2}, -6.615977),
+        ({"energy": "5*(x^2 - 1)^2", "diffusion": "exp(3*x)", "kT": 0.2}, -21.255143),
+    ],
+)
+def test_lopsided_and_rough_landscapes(keys, log_rate):
+    found = fp.spectrum(fp.Problem(**keys, domain=LINE), 1)
+    assert found.log_rates[0] == pytest.approx(log_rate, abs=1e-4)
+
+
+def test_a_passage_whose_first_mesh_gives_a_negative_time():
+    keys = {"diffusion": 0.05, "boundary": {"x_max": ABSORBS}}
+    line = fp.Problem(energy=WELL, initial=fp.Point(-1), domain=fp.Box([(-np.inf, 0.8)]), **keys)
+    plane = fp.Problem(
+        drift=["-4*x*(x^2 - 1)", "-y + 2*x"],
+        initial=fp.Point([-1, -2]),
+        domain=fp.Box([(-np.inf, 0.8), (-np.inf, np.inf)]),
+        **keys,
+    )
+    assert fp.first_passage(plane).mean_time == relatively(fp.first_passage(line).mean_time)

@@ -40,7 +40,9 @@ class ExitTimes(RareTask):
             shares = network.flow_shares() + value_shares(network, mean, loads, presence, True)
             for chance in list(ends.values())[1:]:
                 shares += value_shares(network, chance, loads[-1:], presence, False)
-            densities = [*network.densities(), _occupation(network, start.vector)]
+            occupation = _occupation(network, start.vector)
+            late = occupation * space.values(mean)  # where the second moment is gathered
+            densities = [*network.densities(), occupation, late / (space.integral(late) or 1)]
             leak, shortcuts = network.leak, network.shortcut_shares()
         # Both moments are in units of exp(log_mean), the second squared.
         square = square * np.exp(log_square - log_mean)
@@ -67,12 +69,9 @@ class ExitTimes(RareTask):
         fields |= {
             f"sink {sink}": Scaled.of(space, row) for sink, row in ends.items() if sink != CUT
         }
-        least = np.exp(
-            min(
-                np.append(numbers["probes"], numbers["mean time"][: self.start is not None]),
-                default=0,
-            )
-        )
+        wanted = np.append(numbers["probes"], numbers["mean time"][: self.start is not None])
+        # On too coarse a mesh a time may be negative, and its logarithm NaN.
+        least = np.exp(min(np.nan_to_num(wanted, nan=log_mean), default=0))
         crossings = _crossing_times(generator) / least * (generator.floors < top)
         unseen = {
             "the start's integrals": start.errors,

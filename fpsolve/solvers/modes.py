@@ -1,6 +1,6 @@
 """The spectrum task. Hops between deep wells come from their network, and the rest from SLEPc."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import mpmath
 import numpy as np
@@ -15,6 +15,7 @@ from fpsolve.spaces.operator import CUT
 from fpsolve.spaces.space import Space
 
 MOST_SWEEPS = 60
+MOST_SHIFTS = 4
 MOST_MODES = 240  # that are searched for the slowest of an irreversible flow
 FAST = "oscillations too fast to be searched"
 
@@ -25,7 +26,10 @@ class _Mode:
     frequency: float
     nodal: Complexes  # of the density over rho, in each cell's own scale; or of the density
     shares: Floats | float = 0.0
+    gained: Floats | float = 0.0  # the shares of what its rate gains where rho is cut off
     pull: float = 0.0  # the relative change in its rate from the outflow through a cut
+    # Its product with its adjoint, whose growth makes the rate feel a cut that the mode would not.
+    influence: Floats | None = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -60,8 +64,14 @@ class Modes(RareTask):
         wanted = self.count + (not equation.drains)
         fast: list[_Mode] = []
         missing, covered = wanted - sum(mode.log_rate < others for mode in modes), True
-        if missing > 0:
+        for attempt in range(MOST_SHIFTS if missing > 0 else 0):
+            # Many low barriers make all modes slow, and about a far shift they crowd together.
+            self.pace /= 100 if attempt else 1
             fast, covered = self._fast_modes(generator, spaces, missing)
+            if sum(mode.log_rate < np.log(self.pace / 100) for mode in fast) < missing <= len(fast):
+                break
+            if space.size < 2 * wanted:  # no shift would help
+                break
         # The steady state's rate is zero, or rounding.
         modes = sorted([*modes, *fast], key=lambda mode: mode.log_rate)
         modes = modes[wanted - self.count : wanted]
@@ -72,7 +82,8 @@ class Modes(RareTask):
             density, field = _normalised(generator, mode.nodal)
             fields[f"mode {number}"], shares = field[0], shares + mode.shares
             fields |= {f"imaginary {number}": field[1]} if mode.frequency else {}
-            densities.append(density)
+            densities += [density] if mode.influence is None else [density, mode.influence]
+            unseen[STEEP] = unseen.get(STEEP, 0 * shares) + mode.gained
         numbers = {
             "rates": logs,
             "frequencies": np.log(np.maximum(frequencies, np.exp(logs)) + 1e-300),
@@ -107,7 +118,11 @@ class Modes(RareTask):
                 values, vectors = leading_subspace(
                     space, lambda v: solve(space.mass(v), 0.0), known[transposed], size, accuracy
                 )
-            return (1 / values - 1) / shift, vectors
+            rates = (1 / values - 1) / shift
+            # An error splits a double eigenvalue into a pair.
+            real = np.abs(rates.imag) < self.numerics.tolerance * np.abs(rates)
+            vectors = np.where((real & (rates.imag < 0))[:, None], 1j * vectors, vectors)
+            return np.where(real, rates.real, rates), vectors
 
         # The nearest eigenvalues need not be the slowest: a turning flow has slow ones far out.
         size = 2 * count + 8
@@ -153,9 +168,12 @@ def _mode(generator: Generator, rate: complex, nodal: Complexes, adjoint: Comple
             )
     log_rate = float(np.log(max(abs(rate.real), 1e-300)))
     shares = np.minimum(np.sqrt(rough.prod(0)) / size, 1)
-    # Rounding splits a double eigenvalue into a pair.
-    frequency = rate.imag * (abs(rate.imag) > 1e-7 * abs(rate))
-    return _Mode(log_rate, frequency, nodal, shares, min(outflow / size, 1.0))
+    gained = np.minimum(generator.added_energies(nodal.real) / size, 1)
+    found = _Mode(log_rate, rate.imag, nodal, shares, gained, min(outflow / size, 1.0))
+    if generator.tilted:
+        return found
+    product = np.abs(nodal @ space.element.values.T * (adjoint @ space.element.values.T))
+    return replace(found, influence=product / space.integral(product))
 
 
 def _normalised(generator: Generator, nodal: Complexes) -> tuple[Floats, list[Scaled]]:

@@ -133,10 +133,7 @@ class RareTask(ABC):
             shares, parts[name] = shares + own, float(total(space.comm, own.sum()))
         wider = None
         if cut is not None and cut.open.any():
-            weights = 2 * cut.nearness(space.points) * space.weights[..., None]
-            near = np.abs(
-                total(space.comm, [np.tensordot(q, weights, 2) for q in answer.densities])
-            ).max(0)
+            near = _tails(space, cut, answer.densities)
             parts[Cause.CUT] = float(np.nan_to_num(near).sum()) + answer.leak
             tight: Bools = near > max(tolerance / 4 / len(near), 0 if self.tilted else error)
             tight |= answer.leak > max(tolerance / 4, 2 * noise)
@@ -150,6 +147,17 @@ class RareTask(ABC):
             sum(parts.values()), shares, self.metric, 0.15 if order > 1 else 1.0, wider, order
         )
         return finding, max(parts, key=lambda name: parts[name])
+
+
+def _tails(space: Space, cut: Cut, densities: Sequence[Floats]) -> Floats:
+    """For each open end, about the most that any of them has beyond it."""
+    nearness = cut.nearness(space.points)
+    weights = np.stack([2 * nearness, np.cbrt(nearness)], -1) * space.weights[..., None, None]
+    found = np.reshape([np.tensordot(q, weights, 2) for q in densities], (-1, *weights.shape[2:]))
+    narrow, broad = np.moveaxis(np.abs(total(space.comm, found)), -1, 0)
+    # The two are equal for a flat density. A power's tail holds many times what the strip does.
+    flatness = np.minimum(narrow, broad) / (np.maximum(narrow, broad) + 1e-300)
+    return (narrow * (1 + 20 * flatness**8)).max(0, initial=0)
 
 
 def _quadrature_shares(space: Space, density: Floats) -> Floats:

@@ -172,6 +172,17 @@ class Generator:
             np.add.at(found.T, cells, np.abs((own * (matrices @ own)).sum(1)))
         return found
 
+    def added_energies(self, nodal: Floats) -> Floats:
+        """The part of one function's `energies` that comes from cutting rho off."""
+        space, steep = self.space, self.clipped
+        slopes = space.slopes(nodal, space.element.points)[steep]
+        fluxes = np.matvec(coefficients.diffusion(space.equation, space.points[steep]), slopes)
+        added = np.zeros(len(nodal))
+        added[steep] = np.vecdot(
+            np.vecdot(slopes, fluxes), (self._kept_weights - self.weights)[steep]
+        )
+        return added
+
     @cached_property
     def _kept_weights(self) -> Floats:
         return self.space.weights * np.exp(-np.minimum(self.rises, self.depths))

@@ -86,6 +86,9 @@ def require_mixing(equation: Equation, region: Region, task: str) -> None:
         stuck = silent & (
             (np.arange(len(points)) < len(points) - SAMPLES) | ~equation.drift(points).any(1)
         )
+        if (landscape := equation.landscape) is not None:  # D may underflow where nothing goes
+            heights = landscape.energy(points) / landscape.temperature
+            stuck &= ~(heights > np.fmin.reduce(heights) + 1000)
     if stuck.any():
         raise InputError(
             f"{task}: at {place(points[stuck.argmax()])} there is no noise and no drift, so "
