@@ -397,3 +397,13 @@ def test_a_passage_whose_first_mesh_gives_a_negative_time():
         **keys,
     )
     assert fp.first_passage(plane).mean_time == relatively(fp.first_passage(line).mean_time)
+
+
+@pytest.mark.parametrize("tolerance", [1e-4, 1e-5])
+def test_a_mode_that_drains_down_steep_cells(tolerance):
+    # It lives against the wall at 0. The rate is from finite volumes, on 80,000 cells.
+    problem = fp.Problem(
+        energy="cos(4*x)*(1 + 0.3*sin(x)) + 0.2*x", diffusion=0.02, domain=fp.Box([(0, "2*pi")])
+    )
+    found = fp.spectrum(problem, 5, tolerance=tolerance)
+    assert found.rates[3] == relatively(7.22533, tolerance)

@@ -157,7 +157,8 @@ def _gathered(space: Space, vector: Complexes) -> Complexes:
 def _mode(generator: Generator, rate: complex, nodal: Complexes, adjoint: Complexes) -> _Mode:
     """The eigenvalue's error is about the product of those of the mode and of its adjoint."""
     space, comm = generator.space, generator.space.comm
-    overlap = abs(comm.allreduce((adjoint * generator.mass(nodal)).sum()))  # type: ignore[arg-type]
+    overlaps = (adjoint * generator.mass(nodal)).sum(1)  # type: ignore[arg-type]
+    overlap = abs(comm.allreduce(overlaps.sum()))
     parts = np.stack([nodal.real, nodal.imag, adjoint.real, adjoint.imag])
     rough = generator.energies(space.element.finest(parts)).reshape(2, 2, -1).sum(1)
     size, outflow = overlap * abs(rate.real) + 1e-300, 0.0
@@ -168,7 +169,8 @@ def _mode(generator: Generator, rate: complex, nodal: Complexes, adjoint: Comple
             )
     log_rate = float(np.log(max(abs(rate.real), 1e-300)))
     shares = np.minimum(np.sqrt(rough.prod(0)) / size, 1)
-    gained = np.minimum(generator.added_energies(nodal.real) / size, 1)
+    excess = generator.log_conductances(np.log(np.abs(overlaps))[None])[0]
+    gained = np.exp(np.minimum(np.log(generator.added_energies(nodal.real) / size) + excess, 0))
     found = _Mode(log_rate, rate.imag, nodal, shares, gained, min(outflow / size, 1.0))
     if generator.tilted:
         return found

@@ -98,20 +98,12 @@ class Network(ExitStack):
         return np.exp(np.minimum(self._pair_logs(self.space.element.finest), 0)).sum((0, 1))
 
     def shortcut_shares(self) -> Floats:
-        """The same for what the flows gain in cells where rho is cut off, and so is too large.
-
-        Only the part of a cell below the saddle counts, since a flow would go round the rest.
-        """
+        """The same for what the flows gain in cells where rho is cut off, and so is too large."""
         generator, comm = self.generator, self.space.comm
         if not any(comm.allgather(generator.clipped.any())):
             return np.zeros(len(generator.floors))
         logs = self._pair_logs(lambda nodal: nodal)
-        weights = np.exp(
-            logs - np.max(comm.allgather(logs.max(2, initial=-1e300)), axis=0)[..., None]
-        )
-        saddles = total(comm, weights @ generator.floors) / (total(comm, weights.sum(2)) + 1e-300)
-        rises = np.minimum(generator.rises.max(1), saddles[..., None] + 3 - generator.floors)
-        excess = np.maximum(rises - generator.depths[:, 0], 0)
+        excess = generator.log_conductances(logs)
         return np.where(excess > 0, np.exp(np.minimum(logs + excess, 0)), 0).sum((0, 1))
 
     def _pair_logs(self, part: Callable[[Floats], Floats]) -> Floats:

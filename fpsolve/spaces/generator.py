@@ -17,12 +17,12 @@ import numpy as np
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.meshing.patches import batches
-from fpsolve.parallel import together
+from fpsolve.parallel import together, total
 from fpsolve.spaces import coefficients
 from fpsolve.spaces.operator import KILLED, Operator, Solve
 from fpsolve.spaces.weak_form import Batch, Form
 
-# In one cell, log rho is followed down by the first, plus the second times the degree. Further down,
+# In one cell, log rho is followed down by the first, plus the second times the degree. Below that,
 # the cell's matrix would be lost in rounding. Two degrees must differ in it, to show what it does.
 RANGE = 10.0, 0.7
 
@@ -182,6 +182,18 @@ class Generator:
             np.vecdot(slopes, fluxes), (self._kept_weights - self.weights)[steep]
         )
         return added
+
+    def log_conductances(self, logs: Floats) -> Floats:
+        """How much too well each cell may conduct a flow that is decided where `logs` is large.
+
+        Only the part of a cell below that height counts, since a flow would go round the rest.
+        """
+        comm = self.space.comm
+        highest = np.max(comm.allgather(logs.max(-1, initial=-1e300)), axis=0)
+        weights = np.exp(logs - highest[..., None])
+        height = total(comm, weights @ self.floors) / (total(comm, weights.sum(-1)) + 1e-300)
+        rises = np.minimum(self.rises.max(1), height[..., None] + 3 - self.floors)
+        return np.maximum(rises - self.depths[:, 0], 0)
 
     @cached_property
     def _kept_weights(self) -> Floats:
