@@ -42,7 +42,7 @@ demo: $(ENV)
 	.conda/bin/mpirun -n 2 fpsolve run fpsolve/examples/demo.toml --out demo.out --force
 
 test: $(DEV)
-	.conda/bin/python -m pytest
+	.conda/bin/python -m pytest --numprocesses 2 --dist loadfile
 
 test-paraview: $(DEV) $(PARAVIEW)
 	PVPYTHON="$(CURDIR)/.conda-paraview/bin/pvpython" .conda/bin/python -m pytest -m paraview

@@ -107,6 +107,12 @@ def test_a_narrow_trap_is_not_missed(killing):
     assert fp.evolve(problem, [1])[0].mass == pytest.approx(special.erfcx(0.5), rel=1e-4)
 
 
+def test_a_narrow_trap_on_a_wall_is_no_pole():
+    killing, half = "exp(-(x/1e-6)^2)/1e-6/sqrt(pi)", fp.Box([(0, np.inf)])
+    problem = fp.Problem(diffusion=1, killing=killing, domain=half, initial=fp.Point(0))
+    assert fp.evolve(problem, [1])[0].mass == pytest.approx(special.erfcx(0.5), rel=1e-4)
+
+
 def test_walls_with_no_noise_across_them_take_what_flows_out():
     # Wright and Fisher's model: the chance of fixation is the first frequency.
     walls, start = {"x_min": ABSORBS, "x_max": ABSORBS}, fp.Point(0.3)

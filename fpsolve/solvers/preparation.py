@@ -168,13 +168,10 @@ class Preparation:
             for formula, scale in zip(pushes, scales, strict=True):
                 hidden = np.zeros(len(cells), bool)
                 if not formula.tabulated:
-                    hidden = hidden_features(formula, cells, seen_at, scale)
+                    for points in (seen_at, 0.99 * seen_at):  # one may hit a peak by chance
+                        hidden |= hidden_features(formula, cells, points, scale)
                     # A pole on a wall is felt from afar, and no mesh would come to its end.
-                    own = cells[hidden]
-                    at, near = (
-                        np.abs(formula(each)) for each in (own.vertices, Patches.whole(own).hulls())
-                    )
-                    hidden[hidden] = (at <= 1e3 * near.max(1, keepdims=True)).all(1)
+                    hidden[hidden] = ~_has_pole(formula, cells[hidden])
                 for seam in formula.steps:
                     hidden |= _stray(seam, cells, mesh.glued)
                 if hidden.any():
@@ -186,6 +183,15 @@ class Preparation:
                 if len(owners):
                     return seam, 1 * np.isin(np.arange(len(cells)), owners)
         return None, np.zeros(0, np.int64)
+
+
+def _has_pole(formula: Formula, cells: Cells) -> Bools:
+    """At a vertex. A narrow peak there differs in that it is flat on top."""
+    corners = cells.vertices
+    beside = corners + 1e-11 * (cells.centres()[:, None] - corners)
+    inside = np.abs(formula(Patches.whole(cells).hulls())).max(1, keepdims=True)
+    bounds = np.fmax(1e3 * inside, 2 * np.abs(formula(beside)))
+    return ~(np.abs(formula(corners)) <= bounds).all(1)
 
 
 def _stray(seam: Formula, cells: Cells, vertices: Ints) -> Bools:
