@@ -1,18 +1,21 @@
 """A table's spline inside a generated kernel."""
 
 from itertools import product
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy import uint64
 
 from fpsolve.arrays import Floats
 from fpsolve.particles.vectormath import inline
-from fpsolve.problem.spline import Spline
+
+if TYPE_CHECKING:  # SciPy's interpolation is slow to import
+    from fpsolve.problem.spline import Spline
 
 ROW = 4  # numbers for each cell of an axis: its lower end, 1 / its width, and two weights
 
 
-def packed(spline: Spline, start: int) -> tuple[list[float], Floats]:
+def packed(spline: "Spline", start: int) -> tuple[list[float], Floats]:
     """Where its parts will lie if its numbers lie in a kernel's array from `start` on; and those.
 
     The parts are each axis's cells, given by their place and their count, and the coefficients.
@@ -30,7 +33,7 @@ def packed(spline: Spline, start: int) -> tuple[list[float], Floats]:
 
 
 def source(
-    name: str, spline: Spline, header: list[str], orders: tuple[int, ...]
+    name: str, spline: "Spline", header: list[str], orders: tuple[int, ...]
 ) -> tuple[list[str], str]:
     """Lines that other derivatives of the table share, and the expression of this one."""
     lines, dim = [], len(orders)
