@@ -70,7 +70,7 @@ def boundary_points(equation: Equation, region: Region) -> tuple[Floats, Floats]
         found = [Region(ends).scatter(SAMPLES if region.dim > 1 else 1)]
         for wall in equation.walls if region.dim > 1 else ():
             if wall.where is not None and wall.where.constant is None:
-                around = found[0] if region.bounded else np.clip(np.zeros((1, region.dim)), *ends.T)
+                around = found[0] if region.bounded else Region(ends).nearest_origin
                 found.append(low_points(wall.where.transformed("-a"), ends, around, -0.5, 0)[:50])
         points.append(np.vstack(found))
         normals.append(np.tile((2 * end - 1) * np.eye(region.dim)[axis], (len(points[-1]), 1)))

@@ -25,9 +25,8 @@ class Attractors(NamedTuple):
 @np.errstate(all="ignore")
 def settle_flow(equation: Equation, region: Region) -> Attractors | None:
     """None if the cloud spreads for ever."""
-    homes = [wall.reinject for wall in equation.exits if wall.reinject is not None]
     rests = rest_points(equation, region)
-    seeds = np.vstack([*homes, rests])  # but with no noise there, they would never move
+    seeds = np.vstack([*equation.homes, rests])  # but with no noise there, they would never move
     seeds = seeds[np.linalg.norm(equation.diffusion(seeds), axis=(1, 2)) > 1e-40]
     if region.bounded:
         seeds = np.vstack(

@@ -35,7 +35,7 @@ class BlowUpError(SolverError):
 def ledger_rows(equation: Equation, region: Region) -> int:
     if not (equation.exits or equation.kills or region.periodic):
         return 0
-    return PLACE + region.dim + sum(wall.reinject is not None for wall in equation.exits)
+    return PLACE + region.dim + len(equation.homes)
 
 
 class Dynamics:

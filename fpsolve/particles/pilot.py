@@ -33,12 +33,11 @@ def follow(
     equation: Equation, region: Region, starts: Floats, times: Floats, timetable: Timetable
 ) -> list[tuple[Floats, Guide]]:
     """Groups of the rising output times that one mesh can serve, each with its guide."""
-    returns = any(wall.reinject is not None for wall in equation.exits)
     cloud: Cloud | Tracer
     if (
         equation.descends
         and equation.landscape
-        and not (returns or equation.kills or region.periodic)
+        and not (equation.homes or equation.kills or region.periodic)
     ):
         cloud = Cloud(equation.landscape, region, starts)
     else:

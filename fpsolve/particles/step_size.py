@@ -40,7 +40,7 @@ def choose_step(
     equation, more = dynamics.equation, 4 if dynamics.equation.exits else 1
     size = BLOCK * int(np.clip(more * count // 32 // BLOCK, 16, 256 * more))
     start = dynamics.release(sampler, size, 0, Stream.PILOT)
-    if equation.drains and all(wall.reinject is None for wall in equation.exits):
+    if equation.drains and not equation.homes:
         start.ledger[:, LIFE] = LONG_LIFE
     times = np.array(spread(times[times > 0].tolist(), 12))
     target, step = (
@@ -89,7 +89,7 @@ def _longest_sensible(dynamics: Dynamics, count: int) -> float:
 def _longest_after_return(dynamics: Dynamics) -> float:
     """The rest of the step after a reinjection must not reach an exit again."""
     equation, region = dynamics.equation, dynamics.region
-    homes = [wall.reinject for wall in equation.exits if wall.reinject is not None]
+    homes = equation.homes
     if not homes:
         return np.inf
     points, normals = boundary_points(equation, region)

@@ -19,7 +19,7 @@ class Tracer:
         """`local` is the covariance around each point, or around all."""
         self.equation, self.region, self.rng = equation, region, np.random.default_rng(0)
         self.points, self.local = points, np.zeros((*points.shape, region.dim)) + local
-        self._homes = [wall.reinject for wall in equation.exits if wall.reinject is not None]
+        self._homes = equation.homes
         self.linearise(0.0)
 
     def linearise(self, time: float) -> None:

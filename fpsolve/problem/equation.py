@@ -90,6 +90,11 @@ class Equation:
         return tuple(wall for wall in self.walls if wall.kind != "reflecting")
 
     @property
+    def homes(self) -> list[Floats]:
+        """The point of each exit that reinjects."""
+        return [wall.reinject for wall in self.exits if wall.reinject is not None]
+
+    @property
     def kills(self) -> bool:
         return self.killing.constant != 0
 

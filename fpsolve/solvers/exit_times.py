@@ -133,9 +133,7 @@ def _chance(network: Network, sink: int) -> Floats:
 def _occupation(network: Network, load: Floats) -> Floats:
     """The density of the paths from the start, until they reach an end."""
     generator, space = network.generator, network.space
-    logs = np.log(np.abs(load)) - generator.levels
-    highest = max(space.comm.allgather(logs.max(initial=-1e300)))
-    values = space.values(network.response(np.sign(load) * np.exp(logs - highest), forward=True))
+    values = space.values(network.adjoint(load)[0])
     logs = np.log(np.abs(values)) - generator.floors[:, None] - generator.rises
     values = np.sign(values) * np.exp(logs - max(space.comm.allgather(logs.max(initial=-1e300))))
     size = space.integral(np.abs(values))

@@ -48,8 +48,7 @@ class Modes(RareTask):
         densities: list[Floats] = []
         unseen: dict[str, Floats] = {}
         others = -np.inf  # the logarithm of a rate below which the pins have all modes
-        returns = any(wall.reinject is not None for wall in equation.exits)
-        if len(pins) > (0 if equation.drains else 1) and not returns:
+        if len(pins) > (0 if equation.drains else 1) and not equation.homes:
             with Network(generator, pins) as network:
                 modes, spaces = _slow_modes(network, 2 * self.count + 2)
                 if modes:

@@ -90,6 +90,12 @@ class Network(ExitStack):
         solve = self._forward if forward and not self.generator.tilted else self._backward
         return solve(self._free * load, 0.0)
 
+    def adjoint(self, load: Floats) -> tuple[Floats, float]:
+        """The forward response to a plain load, over a factor; and that factor's logarithm."""
+        logs = np.log(np.abs(load)) - self.generator.levels
+        highest = max(self.space.comm.allgather(logs.max(initial=-1e300)))
+        return self.response(np.sign(load) * np.exp(logs - highest), forward=True), highest
+
     def flow_shares(self) -> Floats:
         """The cells' parts in the flows' relative errors, as far as those matter.
 

@@ -26,16 +26,13 @@ def value_shares(
     `presence` is about how much of any of the loads each cell holds.
     """
     space, generator = network.space, network.generator
-    nodal = space.numbering.gather(vector)
+    gather = space.numbering.gather
+    nodal = gather(vector)
     scale = np.abs(nodal).mean(1) + 1e-300 if relative else 1.0
     shares = presence * np.abs(space.element.finest(nodal)).mean(1) / scale
     for load in loads:
-        logs = np.log(np.abs(load)) - generator.levels
-        highest = max(space.comm.allgather(logs.max(initial=-1e300)))
-        adjoint = space.numbering.gather(
-            network.response(np.sign(load) * np.exp(logs - highest), True)
-        )
-        size = np.log(abs(space.dot(load, vector))) if relative else 0.0
+        adjoint, highest = network.adjoint(load)
+        size = float(np.log(abs(space.dot(load, vector)))) if relative else 0.0
         # The lower degree's adjoint at a point is all roughness, so this is of the first order.
-        shares = shares + pair_shares(generator, nodal, adjoint, size - highest)
+        shares = shares + pair_shares(generator, nodal, gather(adjoint), size - highest)
     return shares

@@ -39,7 +39,7 @@ class Preparation:
         self.equation, self.region, self._times = equation, region, times
         self._sets, self._rare = sets, rare
         self._edges = [seam for each in sets for seam in each.seams]
-        self._sources = [wall.reinject for wall in equation.exits if wall.reinject is not None]
+        self._sources = equation.homes
         self._wall_seams = [seam for seam in wall_seams(equation, region) if not seam.timed]
         self._seams = [seam for seam in equation.seams if not seam.timed]
         if equation.dim == 1:  # the density has a kink where mass comes back

@@ -56,9 +56,8 @@ def start_load(space: Space, start: Start | None, tolerance: float) -> StartLoad
     else:
         vector = space.point_load(start)
         climb(start[None])
-    for wall in space.equation.exits:
-        if wall.reinject is not None:
-            climb(wall.reinject[None])
+    for home in space.equation.homes:
+        climb(home[None])
     mass = float(total(space.comm, vector.sum()))
     if not 1e-280 < mass < np.inf:
         raise InputError(NO_MASS)

@@ -66,8 +66,7 @@ class Space:
     @cached_property
     def reinjections(self) -> list[Floats]:
         """The load of each wall's point of reinjection."""
-        points = [wall.reinject for wall in self.equation.exits if wall.reinject is not None]
-        return [self.point_load(point) for point in points]
+        return [self.point_load(point) for point in self.equation.homes]
 
     def point_load(self, point: Floats) -> Floats:
         """Of a unit mass; zero if the point is outside the mesh."""

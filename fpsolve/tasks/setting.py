@@ -268,8 +268,7 @@ class Setting:
 
     @property
     def _homes(self) -> Floats:
-        homes = [wall.reinject for wall in self.equation.exits if wall.reinject is not None]
-        return np.reshape(homes, (len(homes), self.region.dim))
+        return np.reshape(self.equation.homes, (-1, self.region.dim))
 
     @cached_property
     def _start_support(self) -> Support | None:

@@ -39,8 +39,7 @@ class Terrain:
         task: str,
     ) -> "Terrain":
         """The domain will hold the `places` too."""
-        returns = any(wall.reinject is not None for wall in equation.exits)
-        tilted = equation.landscape is not None and not returns
+        tilted = equation.landscape is not None and not equation.homes
         tilted = tilted and not (equation.exits and vanishes_on_boundary(equation, region))
         guide = _wells(equation, region) if tilted else None
         centres, barrier = places[:0], 0.0
