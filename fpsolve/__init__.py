@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fpsolve.errors import ToleranceError as ToleranceError
     from fpsolve.problem.domain import Box as Box
     from fpsolve.problem.domain import Mesh as Mesh
+    from fpsolve.problem.domain import Product as Product
     from fpsolve.problem.initial import Gaussian as Gaussian
     from fpsolve.problem.initial import Point as Point
     from fpsolve.problem.problem import Problem as Problem
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 # Names are imported on first use, so that `fpsolve --help` does not wait for DOLFINx.
 _MODULES = {
     "errors": ("InputError", "SolverError", "ToleranceError"),
-    "problem.domain": ("Box", "Mesh"),
+    "problem.domain": ("Box", "Mesh", "Product"),
     "problem.initial": ("Gaussian", "Point"),
     "problem.problem": ("Problem",),
     "problem.table": ("Table",),

@@ -37,4 +37,4 @@ def shorten(text: str, limit: int = 60) -> str:
 
 def place(point: Iterable[float]) -> str:
     """A point as it is shown in messages."""
-    return "(" + ", ".join(f"{x:.6g}" for x in point) + ")"
+    return "(" + shorten(", ".join(f"{x:.6g}" for x in point), 120) + ")"

@@ -8,9 +8,9 @@ from scipy import linalg, stats
 
 import fpsolve as fp
 from fpsolve.spaces.linear import Method
-from fpsolve.spaces.operator import Operator
+from fpsolve.spaces.mesh_operator import MeshOperator
+from fpsolve.spaces.mesh_space import MeshSpace
 from fpsolve.spaces.partition import Partition
-from fpsolve.spaces.space import Space
 from fpsolve.tasks.setting import Setting
 
 HALF_LINE, SQUARE = fp.Box([(0, np.inf)]), fp.Box([(-1, 1)] * 2)
@@ -180,8 +180,8 @@ def test_products_are_those_of_the_matrices():
     setting = Setting(problem, None)
     mesh = setting.region.mesh
     outlets = {0: np.linalg.norm(mesh.boundary.centres(), axis=1) < 0.5}
-    space = Space(setting.equation, Partition(mesh, setting.comm, outlets), 3, Method())
-    operator, load = Operator(space), np.random.default_rng(0).normal(size=space.size)
+    space = MeshSpace(setting.equation, Partition(mesh, setting.comm, outlets), 3, Method())
+    operator, load = MeshOperator(space), np.random.default_rng(0).normal(size=space.size)
     with operator.shifted_solver(0.3) as solve:
         vector = solve(load, 0.0)
     assert space.mass(vector) + 0.3 * operator.product(vector) == pytest.approx(load, abs=1e-9)

@@ -17,9 +17,10 @@ from fpsolve.meshing.box import mesh_box
 from fpsolve.meshing.cells import CELL_TYPES
 from fpsolve.meshing.read import read_mesh
 from fpsolve.spaces.linear import Method
+from fpsolve.spaces.mesh_operator import MeshOperator
+from fpsolve.spaces.mesh_space import MeshSpace
 from fpsolve.spaces.operator import Operator
 from fpsolve.spaces.partition import Partition
-from fpsolve.spaces.space import Space
 
 WELL = "(x^2 - 1)^2 + (y - x/2)^2"
 
@@ -42,11 +43,11 @@ def squares(tmp_path_factory):
 def test_the_operators_are_those_of_the_weak_form(name):
     mesh = read_mesh(MESHES / f"{name}.msh")
     problem = fp.Problem(energy="x^2*y + y^2", diffusion=0.3, domain=fp.Box([(0, 1)] * mesh.dim))
-    space = Space(
+    space = MeshSpace(
         problem.equation(problem.names(mesh.dim)), Partition(mesh, MPI.COMM_SELF), 4, Method()
     )
     load = np.random.default_rng(0).normal(size=space.size)
-    with Operator(space).shifted_solver(0.7) as solve:
+    with MeshOperator(space).shifted_solver(0.7) as solve:
         q = space.function(solve(load))
     v, x = ufl.TestFunction(q.function_space), ufl.SpatialCoordinate(q.function_space.mesh)
     flux = 0.3 * ufl.grad(q) + q * ufl.grad(x[0] ** 2 * x[1] + x[1] ** 2)
@@ -124,7 +125,9 @@ def test_the_brownian_heat_kernel(dim, degree, cells):
 
 def test_one_factorisation_serves_all_the_times(monkeypatch):
     shifts, original = [], Operator.shifted_solver
-    monkeypatch.setattr(Operator, "shifted_solver", lambda s, t: shifts.append(t) or original(s, t))
+    monkeypatch.setattr(
+        MeshOperator, "shifted_solver", lambda s, t: shifts.append(t) or original(s, t)
+    )
     start = fp.Gaussian([-0.3, 0.8], 0.2)
     problem = fp.Problem(
         energy=WELL, diffusion=0.2, domain=fp.Box([(-2, 2), (-2.5, 2.5)]), initial=start

@@ -12,16 +12,17 @@ from fpsolve.arrays import Floats
 from fpsolve.batch import schema
 from fpsolve.errors import InputError, shorten
 from fpsolve.parallel import Comm, on_root
-from fpsolve.problem.domain import Box, Domain, Mesh
+from fpsolve.problem.domain import Box, Domain, Mesh, Product
 from fpsolve.problem.initial import Gaussian, Initial, Point
 from fpsolve.problem.problem import Problem
 from fpsolve.problem.table import Table
 from fpsolve.problem.values import integer, matrix, number, positive
 from fpsolve.solvers.numerics import check_numerics
 from fpsolve.tasks.rare import check_committor, check_passage, check_spectrum
+from fpsolve.tasks.refiners import MOST_DIMENSIONS
 from fpsolve.tasks.setting import MOST_FRAMES, Setting
 from fpsolve.tasks.simulate import Simulator
-from fpsolve.tasks.solve import Options, require_support
+from fpsolve.tasks.solve import Options, require_steady, require_support
 from fpsolve.tasks.validate import Validator
 
 TASKS = ("transient", "steady", "spectrum", "passage", "committor")
@@ -54,8 +55,14 @@ class Case:
         )
         self.setting = setting = Setting.of(self.problem, comm)
         dim, parameters = setting.region.dim, setting.equation.parameters
-        self.options = cast(Options, file.numerics.given() | {"memory": memory})
-        self.numerics = check_numerics(dim, comm, **self.options)
+        given = file.numerics.given()
+        self.alone = "" if given.pop("density", True) else "numerics.density is false"
+        if dim > MOST_DIMENSIONS:
+            self.alone = f"finite elements reach {MOST_DIMENSIONS} dimensions, and this has {dim}"
+        if self.alone:
+            _require_particles_suffice(file, self.alone)
+        self.options = cast(Options, given | {"memory": memory})
+        self.numerics = check_numerics(setting.region, comm, **self.options)
         self.observables = file.output.observables
         setting.observables(self.observables)
         self.probes = matrix(file.output.probes, dim, "output.probes", parameters)
@@ -63,7 +70,10 @@ class Case:
         self.steady = file.steady is not None
         if self.times is not None or (file.particles is not None and file.initial is not None):
             _ = setting.sampler
-        if self.steady:
+        if self.steady and self.alone:
+            require_steady(setting)
+            _ = setting.sampler
+        elif self.steady:
             require_support(setting, self.numerics.tolerance)
         self.spectrum = file.spectrum and check_spectrum(setting, **file.spectrum.given())
         self.passage, self.committor = (
@@ -84,10 +94,24 @@ class Case:
                 setting, observables=self.observables, memory=memory, **file.particles.given()
             )
             simulator.require_reachable(0 if self.times is None else self.times[-1], simulator.step)
-            self.particles = simulator, Validator(simulator.count)
-        if isinstance(self.problem.domain, Mesh):  # so that the copy runs from any folder
-            data["domain"]["mesh"] = str(Path(self.problem.domain.path).absolute())
+            self.particles = simulator, None if self.alone else Validator(simulator.count)
+        domain = data.get("domain", {})
+        for factor in [domain, *domain.get("product", [])]:  # so that the copy runs from any folder
+            if "mesh" in factor:
+                factor["mesh"] = str((path.parent / factor["mesh"]).absolute())
         self.text = tomli_w.dumps(data)
+
+
+def _require_particles_suffice(file: schema.CaseFile, reason: str) -> None:
+    if file.particles is None:
+        raise InputError(
+            f"particles: it is missing. There is no density, since {reason}, so add [particles]."
+        )
+    for task in ("spectrum", "committor"):
+        if getattr(file, task) is not None:
+            raise InputError(f"{task}: it needs a density, but {reason}. Leave it out.")
+    if file.output.probes:
+        raise InputError(f"output.probes: they need a density, but {reason}. Use observables.")
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -123,11 +147,14 @@ def _assign(data: dict[str, Any], assignment: str) -> None:
         data[name] = text.strip()
 
 
-def _domain(table: schema.Domain, folder: Path) -> Domain:
+def _domain(table: schema.Factor, folder: Path) -> Domain:
+    factors = table.product if isinstance(table, schema.Domain) else None
+    if sum(each is not None for each in (table.box, table.mesh, factors)) > 1:
+        raise InputError("domain: give one of box, mesh and product, and one for each factor.")
+    if factors is not None:
+        return Product([_domain(each, folder) for each in factors], periodic=table.periodic)
     if table.mesh is None:
         return Box(table.box, table.periodic)
-    if table.box is not None:
-        raise InputError("domain: give one of box and mesh.")
     return Mesh(folder / table.mesh, table.periodic)
 
 

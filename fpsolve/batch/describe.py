@@ -1,9 +1,11 @@
 """A case in words: the equation as it was understood, the domain and the tasks."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import combinations_with_replacement
 from typing import Any
+
+import numpy as np
 
 from fpsolve.batch.case import Case
 from fpsolve.errors import place, shorten
@@ -11,8 +13,10 @@ from fpsolve.meshing.box import face_names
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.initial import Normal
+from fpsolve.tasks.setting import Setting
 
 GENERAL = "dX = b dt + sqrt(2 D) dW (Ito), so dq/dt = -div(b q) + sum_ij d_i d_j (D_ij q)"
+MOST_SHOWN = 27  # all that six dimensions have
 LARGEST_SHOWN = 1500  # operations in a formula that is written out
 
 
@@ -38,26 +42,14 @@ def describe(case: Case, symbolic: bool) -> str:
         if equation.landscape
         else "irreversible",
     }
-    box = " x ".join(f"[{lower:.6g}, {upper:.6g}]" for lower, upper in setting.region.ends)
-    if (mesh := setting.region.mesh) is None:
-        names = face_names(equation.variables)
-        lines |= {
-            "domain": f"the box {box}",
-            "boundaries": ", ".join(names[2 * axis + end] for axis, end in setting.region.faces),
-        }
-    else:
-        kind = "curved " * (mesh.order > 1) + ("intervals", "triangles", "tetrahedra")[mesh.dim - 1]
-        lines["domain"] = f"{len(mesh.cells):,} {kind} in {mesh.pieces} piece(s), within {box}"
-        keys = {wall.key for wall in equation.walls}
-        own = {name: rows for name, rows in mesh.facet_groups.items() if name not in keys}
-        for title, groups in (("boundaries", own), ("cell groups", mesh.cell_groups)):
-            lines[title] = ", ".join(f"{name} ({len(rows)})" for name, rows in groups.items())
+    lines |= _domain(setting)
     lines["periodic"] = ", ".join(equation.variables[axis] for axis in setting.region.periodic)
     for wall in equation.walls:
         given = (problem.boundary or {})[wall.name]
         facts = [wall.kind, *(f"{key} {given[key]}" for key in ("where", "rate") if key in given)]
         facts += [f"reinjects at {place(wall.reinject)}"] if wall.reinject is not None else []
-        facts += [f"{len(mesh.facet_groups[wall.key])} facet(s)"] if mesh is not None else []
+        facets = sum(len(part.mesh.facet_groups[wall.key]) for part in setting.region.meshes)
+        facts += [f"{facets} facet(s)"] * bool(facets)
         lines[f"wall {wall.name}"] = shorten(", ".join(facts), 2000)
     lines["other walls" if equation.walls else "walls"] = "reflecting"
     if case.times is not None or case.passage:
@@ -82,9 +74,42 @@ def describe(case: Case, symbolic: bool) -> str:
     if case.committor:
         lines["committor"] = shorten("from {a} to {b}".format(**case.committor), 2000)
     lines["tolerance"] = f"{case.numerics.tolerance:g}"
+    if case.alone:
+        lines["steady"] = "particles, until they have mixed" * case.steady
+        lines["tolerance"] = f"none: there is no density, since {case.alone}"
     if case.particles:
         lines["particles"] = f"{case.particles[0].count:,}, with {case.particles[0].scheme} steps"
     return "\n".join(f"{title:<13} {text}" for title, text in lines.items() if text)
+
+
+def _domain(setting: Setting) -> dict[str, str]:
+    equation, region = setting.equation, setting.region
+    names, keys = face_names(equation.variables), {wall.key for wall in equation.walls}
+
+    def extent(axes: Sequence[int]) -> str:
+        return shorten(" x ".join(f"[{a:.6g}, {b:.6g}]" for a, b in region.ends[list(axes)]), 2000)
+
+    def of(axes: Sequence[int]) -> str:
+        return f" for {', '.join(equation.variables[axis] for axis in axes)}" * bool(region.parts)
+
+    factors, cell_groups = [], []
+    boundaries = [names[2 * axis + end] for axis, end in region.faces]
+    for axes, mesh in region.meshes:
+        kind = "curved " * (mesh.order > 1) + ("intervals", "triangles", "tetrahedra")[mesh.dim - 1]
+        factors.append(
+            f"{len(mesh.cells):,} {kind} in {mesh.pieces} piece(s), within {extent(axes)}{of(axes)}"
+        )
+        boundaries += [
+            f"{name} ({len(rows)})" for name, rows in mesh.facet_groups.items() if name not in keys
+        ]
+        cell_groups += [f"{name} ({len(rows)})" for name, rows in mesh.cell_groups.items()]
+    if boxed := np.flatnonzero(region.boxed).tolist():
+        factors.append(f"the box {extent(boxed)}{of(boxed)}")
+    return {
+        "domain": "; times ".join(factors),
+        "boundaries": ", ".join(boundaries),
+        "cell groups": ", ".join(cell_groups),
+    }
 
 
 def _derived(equation: Equation) -> dict[str, str]:
@@ -94,7 +119,10 @@ def _derived(equation: Equation) -> dict[str, str]:
     for i, j in combinations_with_replacement(range(len(names)), 2):
         if equation.isotropic is None and (i == j or equation.diffusion[i, j].constant != 0):
             formulas[f"D_{names[i]}{names[j]}"] = equation.diffusion[i, j]
-    return {title: _written(formula, names) for title, formula in formulas.items()}
+    found = {
+        title: _written(formula, names) for title, formula in list(formulas.items())[:MOST_SHOWN]
+    }
+    return found | {"and": f"{len(formulas) - len(found)} more" * (len(found) < len(formulas))}
 
 
 def _written(formula: Formula, variables: tuple[str, ...]) -> str:

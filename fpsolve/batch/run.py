@@ -18,16 +18,15 @@ from fpsolve.output.paraview import write_paraview
 from fpsolve.output.results import Event, Frame, KeptExits, Results
 from fpsolve.output.summary import as_json, summarise
 from fpsolve.parallel import on_root, one_thread
+from fpsolve.spaces.product.space import ProductSpace
 from fpsolve.tasks.density import SteadyState
 from fpsolve.tasks.events import Events, Passage
 from fpsolve.tasks.exits import Chase
-from fpsolve.tasks.pictures import Picture, event_pictures
+from fpsolve.tasks.pictures import PICTURES, event_pictures, picture_of
 from fpsolve.tasks.rare import committor, first_passage, spectrum
 from fpsolve.tasks.solve import evolve, steady_state
 
 log = logging.getLogger(__name__)
-
-PICTURES = 4  # of the transient
 
 
 def run(read_case: Callable[[], Case], title: str, out: Path, force: bool, began: float) -> Results:
@@ -58,6 +57,13 @@ def _solve(case: Case, results: Results) -> None:
             results.shortfalls.append(f"{name}: {error}")
             return error.result
 
+    if case.alone:
+        results.alone = case.alone
+        results.transient = [
+            Frame(time) for time in ([] if case.times is None else case.times.tolist())
+        ]
+        results.steady = Frame(None) if case.steady else None
+        return
     problem, comm, observables = case.problem, case.setting.comm, case.observables
     rare: dict[str, Callable[..., Events]] = {}
     if case.passage:  # first, since it may show that the particles are out of reach
@@ -78,16 +84,18 @@ def _solve(case: Case, results: Results) -> None:
                 lambda: evolve(problem, times, observables=observables, comm=comm, **case.options),
                 "transient",
             )
-            results.transient = [Frame(density) for density in solution]
-            for frame in spread(results.transient, PICTURES):
-                frame.picture = Picture.of_density(frame.density)
+            shown = spread(solution, PICTURES)
+            for density in solution:  # a product's pictures are its files for ParaView too
+                pictured = density in shown or isinstance(density.space, ProductSpace)
+                picture = picture_of(density) if pictured else None
+                results.transient.append(Frame(density.time, density, picture))
     if case.steady:
         with _stage("steady", results):
             steady = best(
                 lambda: steady_state(problem, observables=observables, comm=comm, **case.options),
                 "steady",
             )
-            results.steady = Frame(steady, Picture.of_density(steady))
+            results.steady = Frame(None, steady, picture_of(steady))
 
 
 def _simulate(case: Case, results: Results) -> None:
@@ -95,16 +103,21 @@ def _simulate(case: Case, results: Results) -> None:
         return
     simulator, validator = case.particles
     with _stage("particles", results):
-        if (event := results.events.get("passage")) and isinstance(event.found, Passage):
-            exits = Chase(simulator, event.found).run()
-            results.exits = KeptExits.of(exits, validator.exits(event.found, exits))
+        if case.passage:
+            event = results.events.get("passage")
+            passage = event.found if event and isinstance(event.found, Passage) else None
+            exits = Chase(simulator, passage).run()
+            test = validator.exits(passage, exits) if passage and validator else None
+            results.exits = KeptExits.of(exits, test)
         if case.times is not None:
-            at = {frame.density.time: frame for frame in results.transient}
+            at = {frame.time: frame for frame in results.transient}
             simulator.transient(
                 case.times, lambda snapshot: at[snapshot.time].keep(snapshot, validator)
             )
         if results.steady and isinstance(steady := results.steady.density, SteadyState):
             results.steady.keep(simulator.steady(steady), validator)
+        elif results.steady:
+            results.steady.keep(simulator.alone(), validator)
 
 
 def _write_pages(case: Case, title: str, results: Results, folder: Folder) -> None:

@@ -27,10 +27,14 @@ class Equation(Table):
     killing: Any = None
 
 
-class Domain(Table):
+class Factor(Table):
     box: Any = None
     mesh: StrictStr | None = None
     periodic: Any = ()
+
+
+class Domain(Factor):
+    product: list[Factor] | None = None
 
 
 class Initial(Table):
@@ -72,6 +76,7 @@ class Numerics(Table):
     degree: Any = None
     cells: Any = None
     adapt: StrictBool = True
+    density: StrictBool = True
     petsc: dict[str, Any] = {}
 
 
@@ -106,7 +111,11 @@ def check_keys(data: dict[str, Any]) -> CaseFile:
     reason = {
         "extra_forbidden": lambda: _unknown(path),
         "missing": lambda: "it is missing, and has no default.",
-        "model_type": lambda: f"expected a table, which begins with the line [{path[-1]}].",
+        "model_type": lambda: (
+            'expected a factor, such as { mesh = "disk.msh" }.'
+            if path[:2] == ["domain", "product"]
+            else f"expected a table, which begins with the line [{path[-1]}]."
+        ),
     }.get(error["type"], lambda: f"{error['msg'].lower()}, not {shorten(repr(error['input']))}.")
     raise InputError(f"{shorten('.'.join(path))}: {reason()}")
 
@@ -119,6 +128,8 @@ def _unknown(path: list[str]) -> str:
         if isinstance(kind, type) and issubclass(kind, Table)
     }
     tables["boundary.NAME"] = list(walls.KEYS)
+    if path[:2] == ["domain", "product"]:
+        return f"unknown key. {suggest(path[-1], Factor.model_fields)}"
     if homes := [name for name, keys in tables.items() if path[-1] in keys and name != "spectrum"]:
         return f"this key belongs under [{homes[0]}]."
     if path[-1] == "temperature":

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from mpi4py import MPI
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from fpsolve.arrays import Bools, Floats
 from fpsolve.meshing.box import mesh_box
@@ -15,6 +15,7 @@ from fpsolve.meshing.gibbs import RULE_DEGREE
 from fpsolve.meshing.guide import Guide, balanced_inverse, covariance, squareness
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
+from fpsolve.problem.landscape import Landscape
 
 OUTWARD = np.array([-1.0, 1.0])
 STRIP = 0.08  # of the width: the mass in it shows whether an open end is far enough out
@@ -29,6 +30,7 @@ class Cut:
     open: Bools  # (d, 2)
     axes: Floats
     box: Floats  # the user's ends
+    snug: bool = False  # for a product, whose unknowns go as a high power of the widths
 
     @classmethod
     def whole(cls, box: Floats) -> "Cut":
@@ -48,7 +50,7 @@ class Cut:
         With `shrink`, cut these finite ends too, if that leaves out much.
         """
         axes = np.eye(len(box))
-        found = _reach(guide, axes, tolerance)
+        found = _reach(guide, axes, tail_reach(tolerance))
         spare = np.where(np.isinf(box) | shrink, (box - found) * OUTWARD, 0)
         open_ = spare > 0.2 * np.ptp(found, axis=1)[:, None]
         straight = cls(np.where(open_, found, box), open_, axes, box)
@@ -61,8 +63,24 @@ class Cut:
         root, axes, open_ = np.linalg.cholesky(metric), axes.copy(), open_.copy()
         axes[free] = np.linalg.eigh(root.T @ spread @ root)[1].T @ np.linalg.inv(root)
         open_[unwalled] = True
-        turned = cls(np.where(open_, _reach(guide, axes, tolerance), box), open_, axes, box)
+        turned = cls(
+            np.where(open_, _reach(guide, axes, tail_reach(tolerance)), box), open_, axes, box
+        )
         return turned if turned._fits() else straight
+
+    @classmethod
+    def snugly_around(
+        cls, guide: Guide, box: Floats, tolerance: float, shrink: Bools, landscape: Landscape | None
+    ) -> "Cut":
+        """The same with no turn, and no wider than the tolerance is likely to need."""
+        deviations, axes = snug_reach(tolerance, len(box)), np.eye(len(box))
+        # The points of a guide that is no fair sample reach over two deviations themselves.
+        found = _reach(guide, axes, deviations - 1.7 * (not guide.sample))
+        if landscape is not None:
+            found = _before_steep_walls(found, guide.points, landscape, 0.65 * deviations**2 - 2.5)
+        spare = np.where(np.isinf(box) | shrink, (box - found) * OUTWARD, 0)
+        open_ = spare > 0.05 * np.ptp(found, axis=1)[:, None]
+        return cls(np.where(open_, found, box), open_, axes, box, snug=True)
 
     @property
     def widths(self) -> Floats:
@@ -72,7 +90,10 @@ class Cut:
         mesh = mesh_box(self.ends, counts)
         return Triangulation(mesh.points @ self.axes, mesh.cells)
 
-    def region(self) -> Region:
+    def region(self, whole: Region) -> Region:
+        """What it leaves of the user's."""
+        if self.snug:
+            return replace(whole, ends=self.ends)
         return Region.of(self.mesh([1] * len(self.ends)))
 
     def including(self, points: Floats) -> "Cut":
@@ -87,7 +108,7 @@ class Cut:
         """The same, with a flag for each open end."""
         sides = self.open.copy()
         sides[self.open] = chosen
-        return self.widened(sides, by)
+        return self.widened(sides, by * (0.4 if self.snug else 1))
 
     def _moved(self, ends: Floats) -> "Cut":
         """A cut that would leave the user's box stops at its walls, and is no longer turned."""
@@ -95,7 +116,7 @@ class Cut:
         if moved._fits():
             return moved
         ends = np.clip(moved._extent(), self.box[:, :1], self.box[:, 1:])
-        return Cut(ends, ends != self.box, np.eye(len(ends)), self.box)
+        return Cut(ends, ends != self.box, np.eye(len(ends)), self.box, self.snug)
 
     def _extent(self) -> Floats:
         reaches = self.ends[:, :, None] * self.axes[:, None]
@@ -132,19 +153,40 @@ def tail_reach(tolerance: float) -> float:
     return float(np.sqrt(2 * np.log(100 / tolerance)))
 
 
-def _reach(guide: Guide, axes: Floats, tolerance: float) -> Floats:
+def snug_reach(tolerance: float, dim: int) -> float:
+    """The same for a quarter of the tolerance, beyond all the faces of a box together."""
+    return float(-ndtri(max(tolerance, 1e-300) / (8 * dim)))
+
+
+def _reach(guide: Guide, axes: Floats, deviations: float) -> Floats:
     inverse = np.linalg.inv(axes)
     variances = np.vecdot(inverse.T @ balanced_inverse(guide.precisions), inverse.T)
-    centres, reach = guide.points @ inverse, (tail_reach(tolerance) + 0.2) * np.sqrt(variances)
+    centres, reach = guide.points @ inverse, (deviations + 0.2) * np.sqrt(variances)
     ends = np.column_stack([(centres - reach).min(0), (centres + reach).max(0)])
     if not guide.sample:
         return ends
     # A nonlinear drift cuts the tails far shorter, which the spacing of two quantiles shows.
     samples = centres.reshape(-1, guide.sample, len(axes))
     outer, inner = (np.quantile(samples, [p, 1 - p], axis=1) for p in ndtr([-2.3, -1.0]))
-    far = outer + (outer - inner) * (tail_reach(tolerance) - 2.0) / 1.3
+    far = outer + (outer - inner) * (deviations - 2.0) / 1.3
     far = np.concatenate([*far, centres])
     return np.clip(ends, far.min(0)[:, None], far.max(0)[:, None])
+
+
+def _before_steep_walls(ends: Floats, points: Floats, landscape: Landscape, rise: float) -> Floats:
+    """Move each end in to where the outermost points would have climbed by `rise` temperatures."""
+    ends, fractions = ends.copy(), np.linspace(0, 1, 65)
+    for axis, end in np.ndindex(ends.shape):
+        order = np.argsort(-OUTWARD[end] * points[:, axis])
+        # A point's line stays in its well, so take some from each part of the cloud's rim.
+        outer = points[order[np.linspace(len(order) // 500, len(order) // 40, 16).astype(int)]]
+        lines = np.repeat(outer[:, None], len(fractions), axis=1)
+        lines[..., axis] += np.outer(ends[axis, end] - outer[:, axis], fractions)
+        heights = landscape.energy(lines) / landscape.temperature
+        within = ~(heights - heights[:, :1] > max(rise, 2))
+        reached = OUTWARD[end] * np.append(lines[within][:, axis], points[order[0], axis])
+        ends[axis, end] = OUTWARD[end] * min(reached.max(), OUTWARD[end] * ends[axis, end])
+    return ends
 
 
 def enclose(

@@ -25,11 +25,11 @@ class Gibbs:
     error: float = np.inf  # of log_z
 
     def __call__(self, points: Floats) -> Floats:
-        return self._of_energy(self.landscape.energy(points))
+        return self.of_energy(self.landscape.energy(points))
 
     def bounds(self, hulls: Floats) -> Interval:
         low, high = self.landscape.energy.bounds(hulls)
-        return self._of_energy(high), np.where(np.isfinite(low), self._of_energy(low), np.inf)
+        return self.of_energy(high), np.where(np.isfinite(low), self.of_energy(low), np.inf)
 
     def require_finite(self, values: Floats, points: Floats) -> Floats:
         return self.landscape.energy.require_finite(values, points)
@@ -38,7 +38,7 @@ class Gibbs:
     def seams(self) -> list[Formula]:
         return self.landscape.energy.seams
 
-    def _of_energy(self, energy: Floats) -> Floats:
+    def of_energy(self, energy: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return np.exp(np.minimum(-energy / self.landscape.temperature - self.log_z, CEILING))
 

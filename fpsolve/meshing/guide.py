@@ -1,6 +1,6 @@
 """A rough picture of a density, from which a first mesh is made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,17 @@ class Guide:
     def metric(self) -> Floats:
         """The precision that is typical of the points."""
         return self.precisions[self.reported | ~self.reported.any()].mean(0)
+
+    def thinned(self, count: int) -> "Guide":
+        """With up to this many points, half of them reported ones if there are such."""
+        rng, kinds = np.random.default_rng(0), (self.reported, ~self.reported)
+        rows = np.concatenate([rng.permutation(np.flatnonzero(k))[: count // 2] for k in kinds])
+        return Guide(self.points[rows], self.precisions[rows], self.reported[rows], self.earliest)
+
+    def along(self, axes: list[int]) -> "Guide":
+        """For one factor of a product, with the others held."""
+        precisions = self.precisions[:, axes][:, :, axes]
+        return replace(self, points=self.points[:, axes], precisions=precisions)
 
 
 def balanced_inverse(matrix: Floats) -> Floats:

@@ -1,6 +1,9 @@
-"""A problem's domain once it is read: a box, perhaps with infinite ends, or a mesh."""
+"""A problem's domain once it is read: a box, perhaps with infinite ends; a mesh; or a product."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,17 +14,51 @@ from fpsolve.meshing.triangulation import Triangulation
 SNAP = 2e-3  # a second-order wall strays less from the curve that it stands for
 
 
+class Part(NamedTuple):
+    """A mesh that is a factor of a product."""
+
+    axes: list[int]
+    mesh: Triangulation
+
+
 @dataclass(frozen=True, eq=False)
 class Region:
+    """In a product, the axes that are in none of the `parts` make a box."""
+
     ends: Floats  # (d, 2); for a mesh, of a box around it
     mesh: Triangulation | None = None
     periodic: tuple[int, ...] = ()  # axes
+    parts: tuple[Part, ...] = ()
 
     @classmethod
     def of(cls, mesh: Triangulation, periodic: tuple[int, ...] = ()) -> "Region":
         ends, axes = np.column_stack(mesh.bounds), list(periodic)
         ends[axes] = np.column_stack([mesh.points.min(0), mesh.points.max(0)])[axes]
         return cls(ends, mesh, periodic)
+
+    @property
+    def is_product(self) -> bool:
+        """Whether no single mesh can fill it."""
+        return bool(self.parts) or self.dim > 3
+
+    @property
+    def meshes(self) -> tuple[Part, ...]:
+        """The `parts`, or the one mesh."""
+        return self.parts if self.mesh is None else (Part(list(range(self.dim)), self.mesh),)
+
+    @cached_property
+    def boxed(self) -> Bools:
+        """Which axes are in no mesh."""
+        return ~np.isin(range(self.dim), [axis for part in self.meshes for axis in part.axes])
+
+    @property
+    def shrinkable(self) -> Bools:
+        """Which ends a cut may move in, as a column."""
+        return (self.boxed & (self.periods == 0))[:, None]
+
+    @property
+    def pieces(self) -> int:
+        return math.prod(part.mesh.pieces for part in self.meshes)
 
     @property
     def periods(self) -> Floats:
@@ -31,13 +68,20 @@ class Region:
     @property
     def faces(self) -> list[tuple[int, int]]:
         """The axis and the end of each face of the box that is a wall."""
-        finite = np.argwhere(np.isfinite(self.ends)).tolist()
+        finite = np.argwhere(np.isfinite(self.ends) & self.boxed[:, None]).tolist()
         return [(axis, end) for axis, end in finite if axis not in self.periodic]
 
     @property
     def nearest_origin(self) -> Floats:
         """The point of the box that is, as one row."""
         return np.clip(np.zeros((1, self.dim)), *self.ends.T)
+
+    def along(self, axes: list[int]) -> "Region":
+        """The product of the factors that have these axes."""
+        periodic = tuple(axes.index(axis) for axis in self.periodic if axis in axes)
+        own = (part for part in self.parts if part.axes[0] in axes)
+        parts = tuple(Part([*map(axes.index, part.axes)], part.mesh) for part in own)
+        return Region(self.ends[axes], None, periodic, parts)
 
     def wrap(self, points: Floats) -> Floats:
         """Bring points back into the period."""
@@ -57,29 +101,34 @@ class Region:
         return bool(np.isfinite(self.ends).all())
 
     def contains(self, points: Floats) -> Bools:
-        if self.mesh is not None:
-            return self.mesh.locator.contains(points)
-        return ((points >= self.ends[:, 0]) & (points <= self.ends[:, 1])).all(1)
+        inside = ((points >= self.ends[:, 0]) & (points <= self.ends[:, 1]) | ~self.boxed).all(1)
+        for axes, mesh in self.meshes:
+            inside &= mesh.locator.contains(points[:, axes])
+        return inside
 
     def snap(self, points: Floats, slack: float = SNAP) -> Floats:
         """Wrap, and move onto a mesh's wall what is outside by less than `slack` of a cell."""
-        points = self.wrap(points) if self.periodic else points
-        if self.mesh is None:
-            return points
-        cells, reference = self.mesh.locator(points, slack)
-        weights, snapped = barycentric(reference), points.copy()
-        near = (cells >= 0) & (weights.min(1) < 0)
-        weights = np.maximum(weights[near], 0)
-        reference = (weights / weights.sum(1, keepdims=True))[:, None, 1:]
-        snapped[near] = self.mesh.geometry[cells[near]].points(reference)[:, 0]
-        return snapped
+        points = self.wrap(points)
+        for axes, mesh in self.meshes:
+            cells, reference = mesh.locator(points[:, axes], slack)
+            weights = barycentric(reference)
+            near = (cells >= 0) & (weights.min(1) < 0)
+            weights = np.maximum(weights[near], 0)
+            reference = (weights / weights.sum(1, keepdims=True))[:, None, 1:]
+            points[np.ix_(near, axes)] = mesh.geometry[cells[near]].points(reference)[:, 0]
+        return points
 
     def scatter(self, count: int) -> Floats:
         """Fixed random points inside. Along an infinite axis they lie at every scale."""
         rng = np.random.default_rng(0)
-        if self.mesh is not None:
-            cells = self.mesh.geometry[rng.integers(len(self.mesh.cells), size=count)]
-            return cells.points(uniform_in_simplex(rng.random((count, 1, self.dim))))[:, 0]
+        points = self._in_box(count, rng) if self.mesh is None else np.empty((count, self.dim))
+        for axes, mesh in self.meshes:
+            cells = mesh.geometry[rng.integers(len(mesh.cells), size=count)]
+            reference = uniform_in_simplex(rng.random((count, 1, mesh.dim)))
+            points[:, axes] = cells.points(reference)[:, 0]
+        return points
+
+    def _in_box(self, count: int, rng: np.random.Generator) -> Floats:
         exponents = rng.uniform(-12, 12, (count, self.dim))
         exponents[::2] = exponents[::2, :1]
         far, (lower, upper) = 10**exponents * rng.normal(size=exponents.shape), self.ends.T

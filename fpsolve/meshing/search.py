@@ -1,15 +1,16 @@
 """Finding where a function is low, anywhere in a box, however far away and narrow that is."""
 
-from itertools import product
+from itertools import cycle, islice, product
 
 import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.landscape import Work
+from fpsolve.problem.separation import box_bounds
 
 WIDEST = 35.0  # the search reaches sinh(35) = 8e14 widths
-MOST_BOXES = 1000
+MOST_BOXES, MOST_TURNS = 1000, 300
 
 
 def low_points(
@@ -23,14 +24,28 @@ def low_points(
     """
     centre, width = around.mean(0), around.std(0)
     width = np.where(width > 0, width, np.maximum(np.abs(centre), 1))
-    corners = np.array(list(product(*([0, 1] if a < b else [0] for a, b in ends))))
+    # A box has too many corners above three axes, so there one axis is halved at a time.
+    free = ends[:, 0] < ends[:, 1]
+    if isinstance(energy, Formula):
+        free &= (len(ends) <= 3) | np.isin(range(len(ends)), [*energy.graph.axes_of(energy.root)])
+    turns = [free] if len(ends) <= 3 else np.eye(len(ends), dtype=bool)[free]
     lower, upper = np.clip(np.arcsinh((ends.T - centre) / width), -WIDEST, WIDEST)
     origins, size, found = lower[None], upper - lower, [around[:0]]
-    while len(origins) and size.max() > 1e-13:
-        size = size / 2
+    idle = np.clip(np.zeros(len(ends)), lower, upper)  # where an axis that does not matter is held
+    origins, size = np.where(free, origins, idle), size * free
+    for halved in islice(cycle(turns), MOST_TURNS):
+        if not len(origins) or size.max() <= 1e-13:
+            break
+        corners = np.array(list(product(*([0, 1] if each else [0] for each in halved))))
+        size = np.where(halved, size / 2, size)
         origins = (origins[:, None] + corners * size).reshape(-1, len(ends))
-        hulls = np.clip(centre + width * np.sinh(origins[:, None] + corners * size), *ends.T)
-        (low, high), middles = energy.bounds(hulls), hulls.mean(1)
+        reached = corners if len(ends) <= 3 else np.array([[0], [1]])
+        hulls = np.clip(centre + width * np.sinh(origins[:, None] + reached * size), *ends.T)
+        middles = hulls.mean(1)
+        if len(ends) > 3 and isinstance(energy, Formula):
+            low, high = box_bounds(energy, hulls[:, 0], hulls[:, 1])
+        else:
+            low, high = energy.bounds(hulls)
         found.append(middles[(low < level) & (high < level + margin)])
         open_ = np.flatnonzero((low < level) & (high >= level + margin))
         heights = energy(middles[open_])

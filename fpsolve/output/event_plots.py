@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from fpsolve.output.plots import WIDTH
 from fpsolve.output.results import KeptExits, Results
 from fpsolve.tasks.events import Passage
-from fpsolve.tasks.pictures import Picture
+from fpsolve.tasks.pictures import Picture, curve, image
 
 CAPTIONS = {
     "spectrum": "The slowest modes",
@@ -21,9 +21,13 @@ def event_figures(results: Results) -> list[tuple[str, Figure]]:
     for name, event in results.events.items():
         variables = event.found.setting.equation.variables
         plane = f", halfway along {variables[-1]}" * (len(variables) > 2)
+        if event.found.setting.region.is_product:
+            plane = ", as marginals" if name == "spectrum" else ", in a plane through the start"
         figures += [(CAPTIONS[name] + plane, _fields(event.pictures))] if event.pictures else []
-        if isinstance(event.found, Passage) and results.exits:
-            figures.append(("When the first particles left", _times(event.found, results.exits)))
+    if results.exits:
+        passage = results.events.get("passage")
+        solved = passage.found.mean_time if passage and isinstance(passage.found, Passage) else None
+        figures.append(("When the first particles left", _times(results.exits, solved)))
     return figures
 
 
@@ -37,26 +41,27 @@ def _fields(pictures: dict[str, Picture]) -> Figure:
         if values.size and np.abs(values).max() > 1e300:
             continue
         if len(picture.window) == 1:
-            axes.plot(*picture.curve(0))
+            axes.plot(*curve(picture, 0))
             axes.set_xlabel(picture.variables[0])
         else:
             highest = float(np.abs(values).max(initial=1e-300))
-            image = picture.image(
-                axes, highest, -highest * (values.min(initial=0) < -highest / 100)
+            shown = image(
+                picture, axes, highest, -highest * (values.min(initial=0) < -highest / 100)
             )
-            figure.colorbar(image, ax=axes, location="bottom", shrink=0.9, aspect=15)
+            figure.colorbar(shown, ax=axes, location="bottom", shrink=0.9, aspect=15)
     return figure
 
 
-def _times(passage: Passage, exits: KeptExits) -> Figure:
+def _times(exits: KeptExits, solved: float | None) -> Figure:
     figure, (times, _, fates) = Figure((7, 3.2), layout="constrained"), exits.sample
     axes, edges = figure.subplots(), np.linspace(0, np.quantile(times, 0.99) or 1, 51)
-    for number, name in list(enumerate(passage.splitting))[:8]:
+    for number, name in list(enumerate(exits.record["splitting"]))[:8]:
         counts = np.histogram(times[fates == number], edges)[0]
         axes.stairs(
             counts / len(times) / edges[1], edges, label="through " + name.replace("$", r"\$")
         )
-    axes.axvline(passage.mean_time, color="grey", linestyle=":", label="the solved mean")
+    if solved is not None:
+        axes.axvline(solved, color="grey", linestyle=":", label="the solved mean")
     axes.set(xlabel="t", ylabel="density")
     axes.legend(frameon=False)
     return figure

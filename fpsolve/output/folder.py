@@ -8,12 +8,12 @@ from fpsolve.errors import InputError
 
 MANIFEST = ".fpsolve-files"
 PIECES = "frames"
+_VIEWS = r"histogram|particles|marginal(_\d){1,3}|(histogram_)?mesh_\d"
 SERIES = (
-    *("density", "histogram", "particles", "steady", "steady_histogram", "steady_particles"),
-    *("spectrum", "passage", "exits", "committor"),
+    rf"density|steady|(steady_)?({_VIEWS})|(spectrum|passage)(_\d_\d|_mesh_\d)?|exits|committor"
 )
-TOP_LEVEL = ("summary.json", "report.html", "case.toml", *(f"{name}.pvd" for name in SERIES))
-PIECE = re.compile(rf"{PIECES}/({'|'.join(SERIES)})_\d+(_\d+)?\.p?vtu")
+TOP_LEVEL = re.compile(rf"(summary\.json|report\.html|case\.toml|({SERIES})\.pvd)(\.part)?")
+PIECE = re.compile(rf"{PIECES}/({SERIES})_\d{{5,}}(_\d+)?\.p?vtu")
 
 
 class Folder:
@@ -71,4 +71,4 @@ class Folder:
 
 
 def _may_be_ours(name: str) -> bool:
-    return name.removesuffix(".part") in TOP_LEVEL or bool(PIECE.fullmatch(name))
+    return bool(TOP_LEVEL.fullmatch(name) or PIECE.fullmatch(name))

@@ -1,139 +1,137 @@
-"""What ParaView gets: densities on Lagrange cells, histograms on subcells, and particles."""
+"""What ParaView gets: a series for each view of the densities, of the particles, and of events."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator
 from functools import cache
 
-import dolfinx
 import numpy as np
 
 from fpsolve.arrays import Floats
-from fpsolve.meshing.cells import barycentric, determinant
+from fpsolve.output import cell_grids
+from fpsolve.output.cell_grids import LagrangeGrid
 from fpsolve.output.folder import Folder
-from fpsolve.output.results import Frame, Particles, Results
+from fpsolve.output.results import Event, Frame, Results
 from fpsolve.output.vtk import Piece, TimeSeries
 from fpsolve.parallel import Comm
-from fpsolve.spaces.element import lagrange
-from fpsolve.spaces.numbering import Numbering
+from fpsolve.spaces.mesh_space import MeshSpace
+from fpsolve.spaces.product.field import ProductField
+from fpsolve.spaces.product.hexahedra import Hexahedra
+from fpsolve.spaces.product.space import ProductSpace
 from fpsolve.spaces.space import Space
-from fpsolve.tasks.density import Density
-from fpsolve.tasks.events import Sampled
+from fpsolve.tasks.marginals import Marginals
+from fpsolve.tasks.pictures import plane_values
 
-LAGRANGE = {1: "VTK_LAGRANGE_CURVE", 2: "VTK_LAGRANGE_TRIANGLE", 3: "VTK_LAGRANGE_TETRAHEDRON"}
-SIMPLEX = {1: "line", 2: "triangle", 3: "tetra"}
+type Views = Iterator[tuple[str, Piece]]  # each with its series' name; the main one comes first
 
 
 def write_paraview(results: Results, folder: Folder, comm: Comm) -> None:
-    """Collective."""
+    """Collective. `density.pvd` is the main view of the first task."""
+    grids, tasks = _Grids(comm), list[list[tuple[float, Views]]]()
     if results.transient:
-        _write_frames(results.transient, ("density", "histogram", "particles"), folder, comm)
+        tasks.append([(frame.time or 0.0, grids.of_frame(frame)) for frame in results.transient])
     if results.steady:
-        names = "steady", "steady_histogram", "steady_particles"
-        series = _write_frames([results.steady], names, folder, comm)
-        if not results.transient:
-            series.publish("density")
-    for name, event in results.events.items():
-        series = TimeSeries(folder, name, comm)
-        series.add(0.0, _LagrangeGrid(event.found.space).sampled(event.found.arrays))
-        if not results.frames and name == next(iter(results.events)):
-            series.publish("density")
+        views = grids.of_frame(results.steady)
+        tasks.append(
+            [(0.0, ((f"steady_{name}".removesuffix("_density"), piece) for name, piece in views))]
+        )
+    tasks += [[(0.0, grids.of_event(name, event))] for name, event in results.events.items()]
     if results.exits:
-        times, places, fates = (
-            each[: len(each) * (comm.rank == 0)] for each in results.exits.sample
-        )
-        cells = np.arange(len(times))[:, None]
-        TimeSeries(folder, "exits", comm).add(
-            0.0, Piece(places, "vertex", cells, {"time": times, "wall": fates})
-        )
-
-
-def _write_frames(
-    frames: list[Frame], names: tuple[str, ...], folder: Folder, comm: Comm
-) -> TimeSeries:
-    series = [TimeSeries(folder, name, comm) for name in names[: 3 if frames[0].particles else 1]]
-    grid_for = cache(_LagrangeGrid)
-    for frame in frames:
-        pieces = [grid_for(frame.density.space).piece(frame.density)]
-        if frame.particles:
-            pieces += [_histogram(frame.particles), _sample(frame.particles, comm)]
-        for each, piece in zip(series, pieces, strict=True):
-            each.add(frame.density.time or 0.0, piece)
-    for each in series:
+        times, places, fates = results.exits.sample
+        piece = grids.on_root(cell_grids.points(places, {"time": times, "wall": fates}))
+        tasks.append([(0.0, iter([("exits", piece)]))])
+    series: dict[str, TimeSeries] = {}
+    for time, views in (frame for task in tasks for frame in task):
+        for name, piece in views:
+            series.setdefault(name, TimeSeries(folder, name, comm)).add(time, piece)
+    for each in series.values():
         each.publish()
-    return series[0]
+    if "density" not in series:
+        next(iter(series.values())).publish("density")
 
 
-class _LagrangeGrid:
-    """VTK takes the nodes of a Lagrange cell to be equispaced, wherever the file puts them.
+class _Grids:
+    def __init__(self, comm: Comm) -> None:
+        self._comm, self._lagrange, self._hexahedra = comm, cache(LagrangeGrid), cache(Hexahedra)
 
-    It also gives a cell of the other orientation a negative volume.
-    """
+    def on_root(self, piece: Piece) -> Piece:
+        """For one that every rank has whole."""
+        return piece if self._comm.rank == 0 else piece.emptied()
 
-    def __init__(self, space: Space) -> None:
-        partition = space.partition
-        self._element = lagrange(partition.dim, max(space.degree, partition.order), equispaced=True)
-        self._numbering = Numbering(partition, self._element, glued=False)
-        cell_type = partition.plain[0].topology.cell_type
-        order = np.argsort(dolfinx.io.utils.cell_perm_vtk(cell_type, self._element.size))
-        nodes, inverted = self._element.nodes, determinant(partition.cells.spans) < 0
-        mirrored = barycentric(nodes)[:, [0, *range(2, partition.dim + 1)]]  # vertices 0, 1 swap
-        twins = np.abs(mirrored[:, None] - nodes).sum(-1).argmin(1)
-        self._cells = self._numbering.cells[:, order]
-        self._cells[inverted] = self._numbering.cells[inverted][:, twins[order]]
-        self._points = self._at_nodes(partition.cells.points(self._element.nodes))
-        self._neighbours = self._numbering.scatter(np.ones(self._cells.shape))
+    def of_frame(self, frame: Frame) -> Views:
+        density, kept = frame.density, frame.particles
+        space = density and density.space
+        if isinstance(space, MeshSpace) and density:
+            yield "density", self._lagrange(space).piece(density)
+            if kept and kept.histogram:
+                yield "histogram", cell_grids.histogram(kept.histogram.binned[0])
+        else:
+            solid = isinstance(space, ProductSpace) and not space.region.is_product
+            if density and isinstance(space, ProductSpace) and solid:
+                yield "density", cell_grids.hexahedra(self._hexahedra(space), density)
+            elif density and isinstance(space, ProductSpace):
+                yield from self._factors(space, frame)
+            yield from self._marginals(frame, solid)
+        if kept:
+            living = np.flatnonzero(np.isfinite(kept.sample).all(1))
+            data = {"particle": living.astype(float)}
+            yield "particles", self.on_root(cell_grids.points(kept.sample[living], data))
 
-    def piece(self, density: Density) -> Piece:
-        space, vector, nodes = density.space, density.vector, self._element.nodes
-        data = {
-            "density": np.maximum(self._at_nodes(space.values(vector, nodes)), 0),
-            "current": self._averaged(space.current(vector, nodes, density.time or 0.0)),
-        }
-        if (gibbs := density.gibbs()) is not None:
-            data["gibbs"] = np.nan_to_num(gibbs(self._points))
-            data["density_minus_gibbs"] = data["density"] - data["gibbs"]
-        return Piece(self._points, LAGRANGE[space.partition.dim], self._cells, data)
+    def of_event(self, name: str, event: Event) -> Views:
+        found, space = event.found, event.found.space
+        if isinstance(space, MeshSpace):
+            grid = self._lagrange(space)
+            yield name, grid.sampled(found.arrays_at(grid.nodes))
+            return
+        assert isinstance(space, ProductSpace)
+        window, dim = np.column_stack(space.bounds), space.equation.dim
+        for first in range(0, dim, 2):
+            axes = (first, first + 1) if first + 1 < dim else (first - 1, first)
+            data = found.arrays(lambda field, axes=axes: plane_values(field, axes))  # type: ignore[misc]
+            piece = self.on_root(cell_grids.voxels(window[list(axes)], data))
+            yield name + f"_{_numbers(axes)}" * bool(first), piece
+        for number, n in enumerate(_meshes(space), 1):
+            grid = self._lagrange(space.factors[n].space)
+            data = found.arrays(lambda f, n=n, at=grid.nodes: f.on_factor(n).in_cells(at))  # type: ignore[misc]
+            yield f"{name}_mesh_{number}", self.on_root(grid.sampled(data))
 
-    def sampled(self, arrays: Mapping[str, Sampled]) -> Piece:
-        found = {name: values(self._element.nodes) for name, values in arrays.items()}
-        data = {
-            re.sub(r"[^\w.-]", "_", name, flags=re.ASCII): (
-                self._at_nodes if values.ndim == 2 else self._averaged
-            )(values)
-            for name, values in found.items()
-        }
-        return Piece(self._points, LAGRANGE[self._points.shape[1]], self._cells, data)
-
-    def _at_nodes(self, by_cell: Floats) -> Floats:
-        values = np.empty((self._numbering.local, *by_cell.shape[2:]))
-        values[self._numbering.cells] = by_cell
-        return values
-
-    def _averaged(self, by_cell: Floats) -> Floats:
-        """A vector field that jumps a little from cell to cell."""
-        sums = (self._numbering.scatter(axis) for axis in np.moveaxis(by_cell, -1, 0))
-        return np.column_stack(
-            [self._numbering.with_ghosts(s / self._neighbours).copy() for s in sums]
+    def _factors(self, space: ProductSpace, frame: Frame) -> Views:
+        assert frame.density is not None
+        field, histogram = (
+            ProductField(space, frame.density.vector),
+            frame.particles and frame.particles.histogram,
         )
+        for number, n in enumerate(_meshes(space), 1):
+            grid = self._lagrange(space.factors[n].space)
+            values = np.maximum(field.on_factor(n).in_cells(grid.nodes), 0)
+            yield f"mesh_{number}", self.on_root(grid.sampled({"density": values}))
+            if histogram:
+                piece = cell_grids.histogram(histogram.binned[n])
+                yield f"histogram_mesh_{number}", self.on_root(piece)
+
+    def _marginals(self, frame: Frame, solid: bool) -> Views:
+        """Of a `solid` 3D box, ParaView can make them itself, and only the histogram is new."""
+        pictures = {
+            "density": frame.picture,
+            "histogram": frame.particles and frame.particles.picture,
+        }
+        found = {name: each for name, each in pictures.items() if isinstance(each, Marginals)}
+        if solid and len(found) < 2:
+            return
+        first = next(iter(found.values()))
+        for axes in sorted(first.grids, key=len, reverse=True)[: 1 if solid else None]:
+            data: dict[str, Floats] = {
+                n: np.maximum(each.grids[axes], 0) for n, each in found.items()
+            }
+            if len(data) == 2:
+                data["difference"] = data["histogram"] - data["density"]
+            piece = self.on_root(cell_grids.voxels(first.window[list(axes)], data))
+            yield "histogram" if solid else f"marginal_{_numbers(axes)}", piece
 
 
-def _histogram(particles: Particles) -> Piece:
-    histogram = particles.histogram
-    vertices, volumes = histogram.subcells.vertices, histogram.subcells.volumes
-    data = {
-        "histogram": histogram.shares / volumes,
-        "density": np.maximum(histogram.chances, 0) / volumes,
-    }
-    data["difference"] = data["histogram"] - data["density"]
-    count, corners, dim = vertices.shape
-    cells = np.arange(count * corners).reshape(count, corners)
-    inverted = determinant(np.diff(vertices, axis=1)) < 0
-    cells[inverted, :2] = cells[inverted, 1::-1]
-    return Piece(vertices.reshape(-1, dim), SIMPLEX[dim], cells, cell_data=data)
+def _meshes(space: Space) -> list[int]:
+    """The factors that the user gave as meshes."""
+    assert isinstance(space, ProductSpace)
+    return [space.owners[part.axes[0]] for part in space.region.parts]
 
 
-def _sample(particles: Particles, comm: Comm) -> Piece:
-    points = particles.sample if comm.rank == 0 else particles.sample[:0]
-    numbers = np.flatnonzero(np.isfinite(points).all(1))  # of the living
-    cells = np.arange(len(numbers))[:, None]
-    return Piece(points[numbers], "vertex", cells, {"particle": numbers.astype(float)})
+def _numbers(axes: tuple[int, ...]) -> str:
+    return "_".join(str(axis + 1) for axis in axes)

@@ -9,8 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from fpsolve.arrays import spread
 from fpsolve.output.results import Frame, Results
-from fpsolve.tasks.pictures import Picture
+from fpsolve.tasks.density import Density
+from fpsolve.tasks.pictures import PICTURES, AnyPicture, curve, image
 
 WIDTH = 11.0  # inches
 MOST_WALLS = 8
@@ -18,31 +20,74 @@ MOST_WALLS = 8
 
 def figures(results: Results) -> list[tuple[str, Figure]]:
     """Each with its caption."""
-    shown = [(frame, frame.picture) for frame in results.frames if frame.picture]
+    pictured = [frame for frame in results.transient if _picture(frame)]
+    frames = [*spread(pictured, PICTURES), *filter(None, [results.steady])]
+    shown = [(frame, picture) for frame in frames if (picture := _picture(frame))]
     if not shown:
         return []
-    variables, validated = shown[0][1].variables, shown[0][0].particles is not None
-    found = []
+    variables, validated = shown[0][1].variables, results.validation is not None
+    subject, found = "The particles' histogram" if results.alone else "The density", []
     if len(variables) > 1:
-        caption = "The density" + " above the particles' histogram" * validated
-        caption += f", integrated over {variables[2]}" if len(variables) > 2 else ""
-        found.append((caption, _images(shown, validated)))
-    caption = "The density" if len(variables) == 1 else "Marginals"
+        caption = subject + " above the particles' histogram" * validated
+        others = variables[2] if len(variables) == 3 else "the other variables"
+        found.append(
+            (
+                caption + f", integrated over {others}" * (len(variables) > 2),
+                _images(shown, validated),
+            )
+        )
+    caption = subject if len(variables) == 1 else "Marginals"
     found.append(
         (caption + " (lines) and the particles' histogram (dots)" * validated, _marginals(shown))
     )
-    if results.transient and results.transient[0].density.gibbs_distance is not None:
-        found.append(("The approach to the Gibbs density", _approach(results)))
-    equation = shown[0][0].density.setting.equation
-    if results.transient and (equation.exits or equation.kills):
+    if len(variables) > 3:
+        caption = f"Each pair of variables ({frames[-1].label})"
+        caption += ": the density below the diagonal, and the particles above" * validated
+        found.append((caption, _pairs(*shown[-1])))
+    densities = [each for each in results.densities if each.time is not None]
+    if densities and densities[0].gibbs_distance is not None:
+        found.append(("The approach to the Gibbs density", _approach(densities)))
+    if results.transient and (
+        results.transient[0].record["absorbed"] or results.transient[-1].record["killed"]
+    ):
         caption = "What is left, and what was taken" + " (dots: the particles)" * validated
-        found.append(
-            (caption + "; the flux through each wall" * bool(equation.exits), _ledger(results))
-        )
+        caption += "; the flux through each wall" * bool(densities and densities[0].flux)
+        found.append((caption, _ledger(results)))
     return found
 
 
-def _images(shown: list[tuple[Frame, Picture]], validated: bool) -> Figure:
+def _picture(frame: Frame) -> AnyPicture | None:
+    return frame.picture if frame.density or not frame.particles else frame.particles.picture
+
+
+def _histogram(frame: Frame) -> AnyPicture | None:
+    """That of the particles, if it stands beside a density's."""
+    return frame.particles.picture if frame.density and frame.particles else None
+
+
+def _pairs(frame: Frame, picture: AnyPicture) -> Figure:
+    count, beside = len(picture.variables), _histogram(frame)
+    figure = Figure((WIDTH, WIDTH))
+    figure.subplots_adjust(0.06, 0.06, 0.99, 0.99, 0.08, 0.08)
+    for (row, column), axes in np.ndenumerate(figure.subplots(count, count)):
+        own = picture if row > column else beside if row < column else None
+        if own is not None:
+            highest = float(np.nanmax(picture.marginal(*sorted((row, column))), initial=0))
+            image(own, axes, highest or None, pair=(column, row))
+            axes.set_aspect("auto")
+        elif row == column:
+            axes.plot(*curve(picture, row))
+            axes.set(xlabel=picture.variables[row], xlim=picture.window[row], yticks=[])
+        axes.set_visible(own is not None or row == column)
+        axes.label_outer()
+        if row < count - 1:
+            axes.set_xticks([])
+        if column:
+            axes.set_yticks([])
+    return figure
+
+
+def _images(shown: list[tuple[Frame, AnyPicture]], validated: bool) -> Figure:
     width = min(3.6, WIDTH / len(shown))
     figure = Figure(
         (width * len(shown), 0.85 * width * (1 + validated) + 0.8), layout="constrained"
@@ -50,34 +95,32 @@ def _images(shown: list[tuple[Frame, Picture]], validated: bool) -> Figure:
     grid = figure.subplots(1 + validated, len(shown), squeeze=False)
     for column, (frame, picture) in zip(grid.T, shown, strict=True):
         highest = float(np.nanmax(picture.marginal(0, 1), initial=0)) or None
-        image = picture.image(column[0], highest)
+        drawn = image(picture, column[0], highest)
         column[0].set_title(frame.label)
-        if frame.particles and frame.particles.picture:
-            frame.particles.picture.image(column[1], highest)
-        figure.colorbar(image, ax=column, location="bottom", shrink=0.9, aspect=15)
+        if beside := _histogram(frame):
+            image(beside, column[1], highest)
+        figure.colorbar(drawn, ax=column, location="bottom", shrink=0.9, aspect=15)
     return figure
 
 
-def _marginals(shown: list[tuple[Frame, Picture]]) -> Figure:
+def _marginals(shown: list[tuple[Frame, AnyPicture]]) -> Figure:
     variables = shown[0][1].variables
     figure = Figure((min(WIDTH, 3 + 4 * len(variables)), 3.4), layout="constrained")
     row: list[Axes] = list(figure.subplots(1, len(variables), squeeze=False)[0])
     for axis, axes in enumerate(row):
         for frame, picture in shown:
-            (line,) = axes.plot(*picture.curve(axis), label=frame.label, linewidth=1.2)
-            if frame.particles and frame.particles.picture:
-                axes.plot(
-                    *frame.particles.picture.curve(axis), ".", color=line.get_color(), markersize=4
-                )
+            (line,) = axes.plot(*curve(picture, axis), label=frame.label, linewidth=1.2)
+            if beside := _histogram(frame):
+                axes.plot(*curve(beside, axis), ".", color=line.get_color(), markersize=4)
         axes.set(xlabel=variables[axis], ylim=(0, None))
     row[0].set_ylabel("density")
     row[-1].legend(frameon=False)
     return figure
 
 
-def _approach(results: Results) -> Figure:
+def _approach(densities: list[Density]) -> Figure:
     figure = Figure((7, 3.2), layout="constrained")
-    axes, densities = figure.subplots(), [frame.density for frame in results.transient]
+    axes = figure.subplots()
     times = np.array([density.time for density in densities])
     distances = np.array([density.gibbs_distance for density in densities])
     errors = np.array([density.error_estimate for density in densities])
@@ -98,31 +141,33 @@ def _approach(results: Results) -> Figure:
 
 def _ledger(results: Results) -> Figure:
     """For a wall that does not reinject, the flux is the density of the first-passage time."""
-    densities = [frame.density for frame in results.transient]
-    records = [frame.particles.record for frame in results.transient if frame.particles]
+    main = [frame.record for frame in results.transient]
+    records = [f.particles.record for f in results.transient if f.particles and f.density]
     times, names = (
-        [density.time or 0.0 for density in densities],
-        list(densities[0].flux)[:MOST_WALLS],
+        [f.time or 0.0 for f in results.transient],
+        list(main[0]["absorbed"])[:MOST_WALLS],
     )
-    figure = Figure((WIDTH if names else 6, 3.4), layout="constrained")
-    row: list[Axes] = list(figure.subplots(1, 1 + bool(names), squeeze=False)[0])
+    flows = bool(names) and not results.alone
+    figure = Figure((WIDTH if flows else 6, 3.4), layout="constrained")
+    row: list[Axes] = list(figure.subplots(1, 1 + flows, squeeze=False)[0])
 
     def draw(label: str, pick: Callable[[dict[str, Any]], float]) -> Line2D:
         marker = "+" if len(times) < 10 else ""
-        (line,) = row[0].plot(times, [pick(vars(each)) for each in densities], marker=marker)
+        (line,) = row[0].plot(times, list(map(pick, main)), marker=marker)
         row[0].plot(times[: len(records)], list(map(pick, records)), ".", color=line.get_color())
         lines[label.replace("$", r"\$")] = line
         return line
 
     lines: dict[str, Line2D] = {}
     draw("mass", itemgetter("mass"))
-    if densities[0].setting.equation.kills:
+    if main[-1]["killed"]:
         draw("killed", itemgetter("killed"))
     for name in names:
         line = draw(f"through {name}", lambda record, name=name: record["absorbed"][name])  # type: ignore[misc]
-        fluxes = [each.flux[name] for each in densities]
-        row[1].plot(times, fluxes, color=line.get_color(), marker=line.get_marker())
-        row[1].set(xlabel="t", ylabel="flux")
+        for axes in row[1:]:
+            fluxes = [each["flux"][name] for each in main]
+            axes.plot(times, fluxes, color=line.get_color(), marker=line.get_marker())
+            axes.set(xlabel="t", ylabel="flux")
     row[0].set(xlabel="t", ylim=(0, None))
     row[0].legend(lines.values(), lines, frameon=False)
     return figure

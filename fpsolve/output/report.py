@@ -34,10 +34,10 @@ def report(results: Results, title: str, description: str, case: str) -> str:
     ]
     for caption, figure in [*figures(results), *event_figures(results)]:
         parts += [_tag("h2", caption), f'<img alt="{escape(caption)}" src="{_embedded(figure)}">']
-    if names := list(results.frames[0].density.observables if results.frames else ()):
+    if names := list(results.frames[0].record["observables"] if results.frames else ()):
         labels = {row[0] for row in shown[0][1:]}
         values = [
-            [frame.label, *(f"{value:.6g}" for value in frame.density.observables.values())]
+            [frame.label, *(f"{value:.6g}" for value in frame.record["observables"].values())]
             for frame in results.frames
             if frame.label in labels
         ]

@@ -8,7 +8,8 @@ from fpsolve.tasks.density import Density
 from fpsolve.tasks.ensemble import Run, Snapshot
 from fpsolve.tasks.events import Events
 from fpsolve.tasks.exits import Exits
-from fpsolve.tasks.pictures import Picture
+from fpsolve.tasks.marginals import Marginals
+from fpsolve.tasks.pictures import AnyPicture, Picture
 from fpsolve.tasks.validate import Histogram, Validator
 from fpsolve.validation.chi_square import Test, Validation
 
@@ -24,29 +25,38 @@ class Particles:
     run: Run
     record: dict[str, Any]  # the keys of a density's that samples can give
     sample: Floats
-    histogram: Histogram
-    picture: Picture | None
+    histogram: Histogram | None  # if there is a density
+    picture: AnyPicture | None
 
 
 @dataclass(eq=False)
 class Frame:
-    density: Density
-    picture: Picture | None = None  # for the few frames that the report shows
+    time: float | None  # None for the steady state
+    density: Density | None = None  # none where the particles ran alone
+    picture: AnyPicture | None = None  # on one mesh, only for the few frames that the report shows
     particles: Particles | None = None
 
-    def keep(self, snapshot: Snapshot, validator: Validator) -> None:
+    def keep(self, snapshot: Snapshot, validator: Validator | None) -> None:
         names = ["flux", "mean_velocity"] if snapshot.time is None else TALLIES
         self.particles = Particles(
             snapshot.run,
             {name: getattr(snapshot, name) for name in (*MOMENTS, *names)},
             snapshot.first(SAMPLE),
-            validator.histogram(self.density, snapshot),
-            self.picture and self.picture.beside(snapshot),
+            validator.histogram(self.density, snapshot) if self.density and validator else None,
+            Marginals.of_particles(snapshot)
+            if self.density is None
+            else self.picture and self.picture.beside(snapshot),
         )
 
     @property
+    def record(self) -> dict[str, Any]:
+        """The density's numbers, or else the particles'."""
+        assert self.density or self.particles
+        return self.particles.record if self.particles and not self.density else vars(self.density)
+
+    @property
     def label(self) -> str:
-        return "steady" if self.density.time is None else f"t = {self.density.time:g}"
+        return "steady" if self.time is None else f"t = {self.time:g}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +70,10 @@ class KeptExits:
     run: Run
     record: dict[str, Any]
     sample: tuple[Floats, Floats, Floats]  # times, places and fates
-    test: Test
+    test: Test | None
 
     @classmethod
-    def of(cls, exits: Exits, test: Test) -> "KeptExits":
+    def of(cls, exits: Exits, test: Test | None) -> "KeptExits":
         names = "mean_time", "std_time", "splitting", "killed"
         return cls(
             exits.run, {name: getattr(exits, name) for name in names}, exits.first(SAMPLE), test
@@ -77,6 +87,7 @@ class Results:
     events: dict[str, Event] = field(default_factory=dict)  # by the task's name
     exits: KeptExits | None = None
     shortfalls: list[str] = field(default_factory=list)  # a message for each missed tolerance
+    alone: str = ""  # why there are only particles, if that is so
     seconds: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -84,9 +95,14 @@ class Results:
         return [*self.transient, *filter(None, [self.steady])]
 
     @property
+    def densities(self) -> list[Density]:
+        return [frame.density for frame in self.frames if frame.density]
+
+    @property
     def validation(self) -> Validation | None:
-        tests = [frame.particles.histogram.test for frame in self.frames if frame.particles]
-        tests += [self.exits.test] if self.exits else []
+        histograms = (frame.particles and frame.particles.histogram for frame in self.frames)
+        tests = [histogram.test for histogram in histograms if histogram]
+        tests += [self.exits.test] if self.exits and self.exits.test else []
         return Validation(tests) if tests else None
 
     @property

@@ -40,17 +40,18 @@ def summarise(results: Results, setting: Setting, probes: Floats) -> Record:
     }
     particles: Record = {}
     series: list[Record] = []
-    if results.transient:
-        summary["transient"] = [_density(frame.density, probes) for frame in results.transient]
-    if results.steady:
-        summary["steady"] = _density(results.steady.density, probes)
+    for density in results.densities:
+        if density.time is None:
+            summary["steady"] = _density(density, probes)
+        else:
+            summary.setdefault("transient", []).append(_density(density, probes))
     for frame in results.frames:
         if frame.particles is None:
             continue
         run, kept = frame.particles.run, frame.particles
         particles = _options(run) | particles
         record = kept.record
-        if frame.density.time is None:
+        if frame.time is None:
             particles["steady"] = record | {
                 "step": run.step,
                 "start": run.start,
@@ -58,16 +59,17 @@ def summarise(results: Results, setting: Setting, probes: Floats) -> Record:
             }
         else:
             particles["transient"] = series
-            series.append({"time": frame.density.time} | record)
+            series.append({"time": frame.time} | record)
     for name, event in results.events.items():
         keys = [*EVENT_KEYS[name].split(), "error_estimate", "unknowns", "degree"]
         summary[name] = {key: getattr(event.found, key) for key in keys}
     if exits := results.exits:
         particles = _options(exits.run) | particles
         particles["passage"] = exits.record | {"step": exits.run.step}
+    if particles:
+        summary["particles"] = particles
     if validation := results.validation:
         tests = [asdict(test) for test in validation.tests]
-        summary["particles"] = particles
         summary["validation"] = {
             "passed": validation.passed,
             "threshold": validation.threshold,
@@ -83,6 +85,10 @@ def as_json(summary: Record) -> str:
 def tables(results: Results) -> list[list[list[str]]]:
     """For the densities, and for each task on rare events."""
     found = [_event_table(event.found) for event in results.events.values()]
+    if results.alone and results.exits:
+        record = results.exits.record
+        mean, spread = (math.log(record[key] or math.nan) for key in ("mean_time", "std_time"))
+        found.append(_passage_table(mean, spread, record["splitting"], record["killed"]))
     return [table(results), *found] if results.frames else found
 
 
@@ -100,18 +106,20 @@ def _event_table(found: Events) -> list[list[str]]:
         rows = [[str(n), scientific(log), f"{frequency:.6g}"] for n, (log, frequency) in pairs]
         return [["mode", "rate", "frequency"], *rows]
     if isinstance(found, Passage):
-        ways = found.splitting | ({"killing": found.killed} if found.killed else {})
-        columns = {
-            "mean time": scientific(found.log_mean_time),
-            "its spread": scientific(found.log_std_time),
-        }
-        columns |= {f"by {shorten(name, 20)}": f"{p:.6g}" for name, p in list(ways.items())[:6]}
-    else:
-        assert isinstance(found, Committor)
-        logs = found.log_reactive_flux, found.log_rate_ab, found.log_rate_ba
-        columns = dict(
-            zip(("reactive flux", "rate a to b", "rate b to a"), map(scientific, logs), strict=True)
+        return _passage_table(
+            found.log_mean_time, found.log_std_time, found.splitting, found.killed
         )
+    assert isinstance(found, Committor)
+    logs = found.log_reactive_flux, found.log_rate_ab, found.log_rate_ba
+    return [["reactive flux", "rate a to b", "rate b to a"], list(map(scientific, logs))]
+
+
+def _passage_table(
+    log_mean: float, log_spread: float, splitting: dict[str, float], killed: float
+) -> list[list[str]]:
+    ways = splitting | ({"killing": killed} if killed else {})
+    columns = {"mean time": scientific(log_mean), "its spread": scientific(log_spread)}
+    columns |= {f"by {shorten(name, 20)}": f"{p:.6g}" for name, p in list(ways.items())[:6]}
     return [list(columns), list(columns.values())]
 
 
@@ -121,25 +129,21 @@ def _options(run: Run) -> Record:
 
 def table(results: Results) -> list[list[str]]:
     """A header and some of the frames."""
-    frames, validated = results.frames, results.frames[0].particles is not None
-    header = [
-        "",
-        "mean",
-        *_further(frames[0].density),
-        "error",
-        "unknowns",
-        *["p-value"] * validated,
-    ]
+    frames = results.frames
     shown = np.unique(np.linspace(0, len(frames) - 1, MOST_ROWS).round().astype(int))
-    return [header, *(_row(frames[index]) for index in shown)]
+    rows = [_row(frames[index]) for index in shown]
+    titles = list(dict.fromkeys(title for row in rows for title in row))
+    return [titles, *([row.get(title, "") for title in titles] for row in rows)]
 
 
 def verdict(results: Results) -> list[str]:
     """Sentences on the tolerance, the steady state and the particles."""
-    found = [
-        *(frame.density for frame in results.frames),
-        *(e.found for e in results.events.values()),
-    ]
+    if results.alone:
+        return [
+            f"No density was solved for, since {results.alone}. These results are from particles "
+            "alone: they have sampling noise, no tolerance applies, and nothing is validated."
+        ]
+    found = [*results.densities, *(event.found for event in results.events.values())]
     worst = max(each.error_estimate or 0.0 for each in found)  # type: ignore[attr-defined]
     lines = [*results.shortfalls] or [f"The tolerance is met: the estimated error is {worst:.1e}."]
     steady = results.steady and results.steady.density
@@ -177,20 +181,22 @@ def _further(density: Density) -> dict[str, float]:
     return {"mass": density.mass} | fluxes
 
 
-def _row(frame: Frame) -> list[str]:
-    density = frame.density
+def _row(frame: Frame) -> dict[str, str]:
+    """By the columns' titles."""
+    density, record = frame.density, frame.record
     # Digits far below the spread are noise.
-    mean = np.where(
-        np.abs(density.mean) ** 2 < 1e-12 * np.diag(density.covariance), 0, density.mean
-    )
-    return [
-        frame.label,
-        " ".join(f"{x:.5g}" for x in mean),
-        *(f"{value:.5g}" for value in _further(density).values()),
-        f"{density.error_estimate:.1e}",
-        f"{density.unknowns:,}",
-        *([f"{frame.particles.histogram.test.p_value:.2g}"] if frame.particles else []),
-    ]
+    mean = np.where(record["mean"] ** 2 < 1e-12 * np.diag(record["covariance"]), 0, record["mean"])
+    row = {
+        "": frame.label,
+        "mean": " ".join(f"{x:.5g}" for x in mean[:6]) + " ..." * (len(mean) > 6),
+    }
+    if density is None:
+        return row | {"mass": f"{record['mass']:.5g}"}
+    row |= {title: f"{value:.5g}" for title, value in _further(density).items()}
+    row |= {"error": f"{density.error_estimate:.1e}", "unknowns": f"{density.unknowns:,}"}
+    if frame.particles and frame.particles.histogram:
+        row["p-value"] = f"{frame.particles.histogram.test.p_value:.2g}"
+    return row
 
 
 def _density(density: Density, probes: Floats) -> Record:

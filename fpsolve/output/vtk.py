@@ -1,7 +1,7 @@
 """Time series of unstructured grids, in one binary piece a rank."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import meshio
 import numpy as np
@@ -18,6 +18,10 @@ class Piece:
     cells: Ints
     point_data: dict[str, Floats] = field(default_factory=dict)
     cell_data: dict[str, Floats] = field(default_factory=dict)
+
+    def emptied(self) -> "Piece":
+        """For a rank that writes nothing of it."""
+        return replace(self, cells=self.cells[:0])
 
 
 class TimeSeries:

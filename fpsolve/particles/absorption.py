@@ -19,7 +19,7 @@ from fpsolve.particles.reflection import find_buckets, marked
 from fpsolve.particles.sheets import LABEL, MIXED, REFLECTS, SLACK
 from fpsolve.particles.swarm import ALIVE, FATE, LIFE, NUMBER, PLACE, WHEN
 from fpsolve.particles.vectormath import exp, log
-from fpsolve.particles.walls import Walls
+from fpsolve.particles.walls import Parts, Walls
 
 OUT_OF_REACH = 14.0  # a b / (D h) beyond which a path is taken not to touch
 # A path that touches a wall stays near it for a while, and finds an outlet that its first touch
@@ -55,21 +55,27 @@ class Step(NamedTuple):
 def absorb(
     old: Floats,
     new: Floats,
-    factor: Floats,
+    found: Floats,
     ledger: Floats,
     step: Step,
     exits: Exits,
     walls: Walls,
+    parts: Parts,
     contacts: Floats,
     work: Floats,
 ) -> None:
     """For free steps from `old` to `new`. Those that end, or begin anew, are changed to that."""
-    dim = len(new)
-    if len(walls.facets):
-        count = _mesh_contacts(old, new, factor, ledger, step.length, exits, walls, contacts, work)
+    dim, factor = len(new), found[len(new) + 1 :]
+    for n in range(len(parts.places) + bool(len(walls.facets))):
+        first, stop, own, tables = 0, dim, factor, walls
+        if len(parts.places):
+            first, stop, table, row = parts.places[n]
+            own, tables = found[row:], parts.walls[table]
+        count = _mesh_contacts(
+            old, new, first, stop, own, ledger, step.length, exits, tables, contacts, work
+        )
         _settle(old, new, ledger, step, exits, contacts, count, work)
-        return
-    for face in range(2 * dim):
+    for face in range(0 if len(walls.facets) else 2 * dim):
         if walls.labels[face] == REFLECTS:
             continue
         axis, sign = face // 2, face % 2 * 2.0 - 1
@@ -92,9 +98,9 @@ def absorb(
             i = lanes[n]
             depths, normal = (
                 (sign * (wall - before[i]), sign * (wall - after[i])),
-                rays.unit(axis, sign),
+                (sign, 0.0, 0.0),
             )
-            _note(contacts, n, old, new, i, walls.labels[face], normal, depths, variances[i])
+            _note(contacts, n, old, new, i, walls.labels[face], axis, normal, depths, variances[i])
             contacts[FOOT + axis, n] = wall
         if count and walls.labels[face] == MIXED:
             _label_box(contacts, count, axis, factor, step, exits, walls, work)
@@ -110,18 +116,20 @@ def _note(
     new: Floats,
     i: int,
     label: float,
+    first: int,
     normal: Vector,
     depths: tuple[float, float],
     variance: float,
 ) -> None:
+    """The normal's parts are along the axes from `first` on."""
     before, after = max(depths[0], 0.0), depths[1]
     contacts[LANE, n], contacts[WALL, n], contacts[VARIANCE, n] = i, label, variance
     contacts[BEFORE, n], contacts[AFTER, n] = before, after
-    put(
-        contacts[FOOT : FOOT + len(new)],
-        n,
-        _foot(column(old, i), column(new, i), normal, before, after),
-    )
+    t = before / (before + abs(after) + 1e-300)
+    for axis in range(len(new)):
+        contacts[FOOT + axis, n] = old[axis, i] + t * (new[axis, i] - old[axis, i])
+    feet = contacts[FOOT + first : FOOT + len(new)]
+    put(feet, n, along(column(feet, n), before + t * (after - before), normal))
 
 
 @part
@@ -133,8 +141,10 @@ def _foot(start: Vector, end: Vector, normal: Vector, before: float, after: floa
 
 @kernel
 def _mesh_contacts(
-    old: Floats,
-    new: Floats,
+    starts: Floats,
+    ends: Floats,
+    first: int,
+    stop: int,
     factor: Floats,
     ledger: Floats,
     length: float,
@@ -143,6 +153,8 @@ def _mesh_contacts(
     contacts: Floats,
     work: Floats,
 ) -> int:
+    """With a mesh that has the axes from `first` to before `stop`; `factor` is of their noise."""
+    old, new = starts[first:stop], ends[first:stop]
     dim, sheets, count = len(new), walls.sheets, 0
     buckets, squares, reaches, lanes = (
         work[0].view(np.int64),
@@ -190,7 +202,7 @@ def _mesh_contacts(
             foot = _foot(start, end, normal, max(depths[0], 0.0), depths[1])
             label = _outlet_beside(foot, normal, factor, dim, i, length, exits, walls)
         if label >= 0:
-            _note(contacts, count, old, new, i, label, normal, depths, variance)
+            _note(contacts, count, starts, ends, i, label, first, normal, depths, variance)
             count += 1
     return count
 
@@ -245,10 +257,8 @@ def _label_box(
         if other == axis:
             continue
         for n in range(count):
-            tangent, kept[n] = rays.unit(other, 1.0), feet[other, n]
-            variance = step.length * dot(
-                rays.spread(factor, dim, int(contacts[LANE, n]), tangent), tangent
-            )
+            lane, kept[n] = int(contacts[LANE, n]), feet[other, n]
+            variance = step.length * rays.covariance(factor, dim, lane, other, other)
             moved = kept[n] + sign * exits.rim * math.sqrt(variance)
             feet[other, n] = moved if walls.lower[other] < moved < walls.upper[other] else kept[n]
         call(exits.formulas, feet, work, exits.constants)
@@ -357,10 +367,13 @@ def _restart(
 ) -> None:
     """A new life, and the rest of the step, with the coefficients `found` at the exit's home."""
     dim = len(new)
-    first, second = philox(int(ledger[NUMBER, i]), 2 * step.number + 1, step.seed ^ KEY)
-    normals = (*normal_pair(first), *normal_pair(second))
-    ledger[LIFE, i] = -math.log(math.erfc(normals[3] / math.sqrt(2)) / 2)
     for axis in range(dim):
         new[axis, i] = old[axis, i] + rest * found[axis, label]
-        for k in range(axis + 1):
-            new[axis, i] += math.sqrt(rest) * found[dim + 1 + axis * dim + k, label] * normals[k]
+    for group in range(0, dim, 3):
+        bits = philox(int(ledger[NUMBER, i]), 2 * step.number + 1, step.seed ^ KEY ^ (group << 40))
+        normals = (*normal_pair(bits[0]), *normal_pair(bits[1]))
+        ledger[LIFE, i] = -math.log(math.erfc(normals[3] / math.sqrt(2)) / 2)
+        for axis in range(group, dim):
+            for k in range(group, min(group + 3, axis + 1)):
+                kick = math.sqrt(rest) * normals[k - group]
+                new[axis, i] += found[dim + 1 + axis * dim + k, label] * kick

@@ -92,10 +92,10 @@ def _centres(points: Floats, precisions: Floats, wells: Floats) -> Floats:
 
 def rest_points(equation: Equation, region: Region) -> Floats:
     """Some of the zeros of the drift, by Newton's method from starts at every scale."""
-    points = region.scatter(2 * COUNT)
+    points = region.scatter(min(2 * COUNT, 5000 // region.dim))
     for _ in range(NEWTON_STEPS):
         drift, jacobians = equation.drift(points), equation.drift.jacobian(points)
-        regular = np.abs(np.linalg.det(jacobians)) > 0
+        regular = np.linalg.slogdet(jacobians)[1] > -np.inf
         regular &= np.isfinite(jacobians).all((1, 2)) & np.isfinite(drift).all(1)
         steps = np.linalg.solve(jacobians[regular], drift[regular, :, None])[..., 0]
         points = region.wrap(points[regular] - steps)

@@ -16,6 +16,15 @@ COUNT = 256
 MOST_STEPS = 160
 
 
+def _turns(dim: int) -> Floats:
+    """Signs for a kick's parts, beginning with no change: all choices, or else a few."""
+    if dim <= 3:
+        return np.array(list(product((1.0, -1.0), repeat=dim)))
+    return np.vstack(
+        [np.ones(dim), -np.ones(dim), np.random.default_rng(0).choice([1, -1], (14, dim))]
+    )
+
+
 class Cloud:
     def __init__(self, landscape: Landscape, region: Region, points: Floats) -> None:
         self.landscape, self.region, self.rng = landscape, region, np.random.default_rng(0)
@@ -53,7 +62,7 @@ class Cloud:
         )
         points, inside = self.points.copy(), np.zeros(len(rates), bool)
         # A kick that would leave the domain is turned round, or walls would keep the steps short.
-        for signs in product((1, -1), repeat=self.region.dim):
+        for signs in _turns(self.region.dim):
             left = np.flatnonzero(~inside)
             if len(left):
                 points[left] = self.points[left] + np.matvec(

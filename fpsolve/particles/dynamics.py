@@ -6,7 +6,7 @@ import numpy as np
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.errors import SolverError, place
-from fpsolve.meshing.box import face_names
+from fpsolve.meshing.boundary import box_label
 from fpsolve.meshing.locate import NEAR_WALL
 from fpsolve.meshing.patches import batches
 from fpsolve.meshing.region import Region
@@ -15,14 +15,14 @@ from fpsolve.particles.absorption import Exits
 from fpsolve.particles.codegen import compile_kernel
 from fpsolve.particles.philox import BLOCK, MOST_PARTICLES, uniforms
 from fpsolve.particles.reflection import bring_inside
-from fpsolve.particles.sheets import MIXED, REFLECTS
+from fpsolve.particles.sheets import MIXED
 from fpsolve.particles.start import Sampler
 from fpsolve.particles.stepping import Leg, Motion, advance
 from fpsolve.particles.swarm import ALIVE, FATE, LIFE, NUMBER, PLACE, SPARE, Stream, Swarm
-from fpsolve.particles.walls import make_walls, near_wall
+from fpsolve.particles.walls import make_parts, make_walls, near_wall, part_coefficients
 from fpsolve.problem.conventions import cholesky
 from fpsolve.problem.equation import Equation
-from fpsolve.problem.formula import Formula, Stack
+from fpsolve.problem.formula import Stack
 
 WORK_AT_ONCE = 20_000_000  # particle steps between reports of progress
 STEPS_AT_ONCE = 128  # where particles die, before the living are moved together
@@ -47,6 +47,10 @@ class Dynamics:
         self.diffusivities, self._rows = diffusivities, ledger_rows(equation, region)
         with together(comm):
             self._walls = make_walls(equation, region)
+            self._parts = parts = make_parts(equation, region, self._walls)
+        self._mesh_walls = [parts.walls[n] for n in parts.places[:, 2]] + [self._walls] * bool(
+            region.mesh
+        )
         # Rank 0 goes first, and the others find what it compiled in the cache.
         for turn in (True, False):
             with together(comm):
@@ -67,11 +71,10 @@ class Dynamics:
             return uniforms(particles, attempt, needed, seed)
 
         with together(self.comm):
-            for batch in batches(len(mine), BLOCK):
+            for batch in batches(len(mine), BLOCK * (1 + dim // 4)):
                 numbers = first + np.arange(batch.start * BLOCK, batch.stop * BLOCK)
                 points = sampler(numbers + MOST_PARTICLES, draw)
-                if self.region.mesh is not None:
-                    bring_inside(points, self.region.mesh, self._walls)
+                self._bring_inside(points)
                 blocks[batch] = points.reshape(-1, BLOCK, dim).swapaxes(1, 2)
                 if self._rows:
                     lives = -np.log(draw(numbers + MOST_PARTICLES, -1, 2)[:, 0])
@@ -89,7 +92,11 @@ class Dynamics:
                     if not swarm.active:
                         break
                     some = leg._replace(steps=min(done + stride, leg.steps), done=done)
-                    for batch in batches(swarm.active, BLOCK * (some.steps - done), WORK_AT_ONCE):
+                    for batch in batches(
+                        swarm.active,
+                        BLOCK * (some.steps - done) * (1 + self.region.dim // 4),
+                        WORK_AT_ONCE,
+                    ):
                         self._step(swarm, batch, some, merged)
                         yield (some.steps - done) * (batch.stop - batch.start) / swarm.active
                     if self.equation.drains:
@@ -99,10 +106,12 @@ class Dynamics:
     def records(self, swarm: Swarm) -> tuple[Floats, Floats]:
         """`Swarm.records`, with each position checked to be inside the mesh."""
         points, ledger = swarm.records()
-        if self.region.mesh is None:
+        if not self.region.meshes:
             return points, ledger
         with together(self.comm):
-            near = np.flatnonzero(near_wall(points, self._walls))
+            pairs = zip(self.region.meshes, self._mesh_walls, strict=True)
+            close = [near_wall(points[:, part.axes], walls) for part, walls in pairs]
+            near = np.flatnonzero(np.any(close, axis=0))
             # The flat pieces of a concave wall lie a hair outside it.
             points[near] = self.region.snap(points[near], NEAR_WALL)
             if not (inside := self.region.contains(points[near])).all():
@@ -111,14 +120,15 @@ class Dynamics:
 
     def _make_motion(self) -> Motion:
         equation, dim = self.equation, self.region.dim
-        doubled = tuple(entry.transformed("2*a") for entry in equation.diffusion)
+        doubled = tuple(d if d.constant == 0 else d.transformed("2*a") for d in equation.diffusion)
         factor = cholesky(Stack(doubled, (dim, dim)))
-        formulas, constant = [*equation.drift, equation.killing, *factor], factor.constant
+        noises = Stack.of([*factor, *part_coefficients(equation, self.region)])
+        formulas, constant = [*equation.drift, equation.killing, *noises], factor.constant
         kernel = compile_kernel(formulas if constant is None else formulas[: dim + equation.kills])
         return Motion(
             kernel.function.address,
             kernel.constants,
-            np.zeros(dim * dim) if constant is None else constant.ravel(),
+            np.zeros(noises.shape) if noises.constant is None else noises.constant,
             constant is not None and not np.tril(constant, -1).any(),
             equation.isotropic is not None,
             constant is None and equation.additive,
@@ -135,12 +145,11 @@ class Dynamics:
         counters[returning] = PLACE + region.dim + np.arange(len(returning))
         if returning:
             points = np.array([exits[n].reinject for n in returning])
-            if region.mesh is not None:
-                bring_inside(points, region.mesh, self._walls)
+            self._bring_inside(points)
             homes[:], homes[returning] = points[0], points
         address, constants = 0, np.zeros(1)
         if None in rates or (region.mesh is None and MIXED in self._walls.labels):
-            label = self._label()
+            label = box_label(self.equation, region)
             kernel = compile_kernel([label, *(wall.rate or label for wall in exits)])
             address, constants = kernel.function.address, kernel.constants
         known = np.array([rate or 0.0 for rate in rates], float)
@@ -149,23 +158,15 @@ class Dynamics:
         )
         return Exits(known, counters, homes.T.copy(), at_homes, address, constants)
 
-    def _label(self) -> Formula:
-        """The exit at a point of a box's boundary."""
-        equation, names = self.equation, face_names(self.equation.variables)
-        label = equation.energy.transformed(str(REFLECTS))
-        for wall in reversed(equation.walls if self.region.mesh is None else []):
-            where = wall.where
-            if where is None:
-                axis, end = divmod(names.index(wall.name), 2)
-                variable = Formula(label.graph, label.graph.variable(axis), label.dim, wall.key)
-                where = variable.transformed("a == b", b=float(self.region.ends[axis, end]))
-            number = equation.exits.index(wall) if wall in equation.exits else REFLECTS
-            label = label.transformed(f"where(b, {number}, a)", b=where)
-        return label
+    def _bring_inside(self, points: Floats) -> None:
+        for (axes, mesh), walls in zip(self.region.meshes, self._mesh_walls, strict=True):
+            own = points[:, axes]
+            bring_inside(own, mesh, walls)
+            points[:, axes] = own
 
     def _step(self, swarm: Swarm, batch: slice, leg: Leg, merged: int) -> None:
         blocks, first = swarm.blocks[batch], swarm.first + batch.start * BLOCK
-        shared = swarm.seed, self._motion, self._exits, self._walls
+        shared = swarm.seed, self._motion, self._exits, self._walls, self._parts
         failed = advance(blocks, swarm.ledger[batch], first, swarm.steps, leg, merged, *shared)
         if failed >= 0:
             point = place(blocks[failed // BLOCK, :, failed % BLOCK])

@@ -75,6 +75,15 @@ def spread(factor: Floats, dim: int, i: Lane, normal: Vector) -> Vector:
 
 
 @part
+def covariance(factor: Floats, dim: int, i: Lane, first: int, second: int) -> float:
+    """One entry of that 2 D, in any dimension."""
+    found = 0.0
+    for k in range(min(first, second) + 1):
+        found += factor[first * dim + k, i] * factor[second * dim + k, i]
+    return found
+
+
+@part
 def bucket_of(point: Vector, walls: Walls) -> tuple[Lane, bool]:
     """The nearest one, and whether the point is in it."""
     grid, bucket, within = walls.sheets.grid, 0.0, True

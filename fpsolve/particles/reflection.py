@@ -17,10 +17,11 @@ from fpsolve.particles import rays
 from fpsolve.particles.philox import BLOCK
 from fpsolve.particles.rays import Lane, Vector, along, column, dot, kernel, part, put, triple
 from fpsolve.particles.sheets import BUCKET, SLACK
-from fpsolve.particles.walls import WRAPS, Walls, near_wall
+from fpsolve.particles.walls import WRAPS, Parts, Walls, near_wall
 
 FARTHEST = 1e150  # beyond this, a particle has blown up
 MOST_BOUNCES = 10_000
+MOST_TURNS = 4
 ROUGHEST = 0.2  # of a step's length: the most that a plane which mirrors it may stray from the wall
 
 
@@ -59,6 +60,64 @@ def confine(
 
 
 @part
+def confine_product(
+    old: Floats,
+    new: Floats,
+    found: Floats,
+    slant: Floats,
+    jumps: Floats,
+    noise: float,
+    work: Floats,
+    walls: Walls,
+    parts: Parts,
+) -> int:
+    """The same for a box and `parts`. `found` has all the coefficients, and `work` 2 d more rows.
+
+    Where noises are coupled, a mirror in one factor pushes the others, so all go round again.
+    """
+    dim, nothing = len(new), found[:0]
+    inside, before = work[len(work) - dim :], work[len(work) - 2 * dim : len(work) - dim]
+    for turn in range(MOST_TURNS if parts.coupled else 1):
+        pushes = parts.coupled and turn < MOST_TURNS - 1
+        own = slant if pushes or not parts.coupled else nothing
+        failed = confine(old, new, own, jumps, noise, work, walls)
+        for n in range(len(parts.places)):
+            first, stop, table, row = parts.places[n]
+            size = stop - first
+            if failed >= 0:
+                return failed
+            copy_rows(new[first:stop], before)
+            failed = confine(
+                (inside if turn else old)[first:stop],
+                new[first:stop],
+                found[row : row + size * size] if len(slant) else nothing,
+                jumps[first:stop],
+                noise,
+                work,
+                parts.walls[table],
+            )
+            copy_rows(new[first:stop], inside[first:stop])
+            for k in range(size if pushes else 0):
+                period = walls.periods[first + k]
+                for i in range(BLOCK):
+                    push = new[first + k, i] - before[k, i]
+                    push -= period * np.rint(push / period) if period else 0.0
+                    for other in range(dim if push else 0):
+                        new[other, i] += found[row + size * (size + other) + k, i] * push
+        if failed >= 0:
+            return failed
+    return -1
+
+
+@part
+def copy_rows(source: Floats, target: Floats) -> None:
+    """Slice assignment would take seconds to compile."""
+    for axis in range(len(source)):
+        for i in range(BLOCK):
+            target[axis, i] = source[axis, i]
+
+
+@part
 def _into_box(new: Floats, i: Lane, factor: Floats, jumps: Floats, walls: Walls) -> bool:
     """A slanted mirror moves the other coordinates too, so all are checked until none is out."""
     dim, axis, settled = len(new), 0, 0
@@ -74,8 +133,10 @@ def _into_box(new: Floats, i: Lane, factor: Floats, jumps: Floats, walls: Walls)
                 jumps[axis, i] += jump
         elif not settled:
             wall = lower if x < lower else upper
-            back = _conormal(rays.unit(axis, 1.0), factor, dim, i)
-            put(new, i, along(column(new, i), 2 * (wall - x), back))
+            across = rays.covariance(factor, dim, i, axis, axis) if len(factor) else 0.0
+            for other in range(dim if across > 0 else 0):
+                slant = rays.covariance(factor, dim, i, axis, other) / across
+                new[other, i] += 2 * (wall - x) * slant if abs(slant) < 1e12 else 0.0
             new[axis, i] = 2 * wall - x
         axis = axis + 1 if axis + 1 < dim else 0
     return False

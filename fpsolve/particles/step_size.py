@@ -19,6 +19,7 @@ from fpsolve.particles.swarm import ALIVE, FATE, LIFE, PLACE, Stream, Swarm
 BIAS = 0.2  # of the standard error of a mean over all the particles
 FURTHEST_GUESS = 8  # the step is at most this many times shorter than one that was tried
 MOST_HALVINGS = 60
+MOST_PAIRS = 150  # of axes whose covariance is watched; beyond that, only neighbours are
 LONG_LIFE = 30.0  # such pilots hardly die: their chance of having lived weighs them instead
 
 
@@ -38,7 +39,9 @@ def choose_step(
     """
     # Where one of a pair may leave and the other stay, the pilots are far noisier.
     equation, more = dynamics.equation, 4 if dynamics.equation.exits else 1
-    size = BLOCK * int(np.clip(more * count // 32 // BLOCK, 16, 256 * more))
+    size = BLOCK * int(
+        max(16, min(more * count // 32 // BLOCK, 256 * more // (1 + equation.dim // 8)))
+    )
     start = dynamics.release(sampler, size, 0, Stream.PILOT)
     if equation.drains and not equation.homes:
         start.ledger[:, LIFE] = LONG_LIFE
@@ -73,11 +76,11 @@ def _longest_sensible(dynamics: Dynamics, count: int) -> float:
     """Steps that cross the domain would leave both paths uniform, and agreeing for that reason."""
     region, equation = dynamics.region, dynamics.equation
     widths = np.ptp(region.ends, axis=1)
-    if (mesh := region.mesh) is not None and mesh.dim > 1:
+    for axes, mesh in (part for part in region.meshes if part.mesh.dim > 1):
         volume = mesh.geometry.measures(corners(mesh.dim).mean(0, keepdims=True)).sum() / mesh.dim
         spans = mesh.boundary.spans
         area = np.sqrt(np.abs(np.linalg.det(spans @ spans.swapaxes(1, 2)))).sum()
-        widths = np.minimum(widths, 2 * mesh.dim * volume / (area + 1e-300))
+        widths[axes] = np.minimum(widths[axes], 2 * mesh.dim * volume / (area + 1e-300))
     diffusivities = dynamics.diffusivities
     speeds = np.nan_to_num(np.abs(equation.velocity(region.scatter(256))), posinf=0).max(0)
     tilted = speeds > diffusivities / np.sqrt(count) / 10 / widths
@@ -98,9 +101,10 @@ def _longest_after_return(dynamics: Dynamics) -> float:
     )
     offsets = points[exits] - np.array(homes)[:, None]
     # A box's few samples may all be far from the nearest point of their face.
-    squares = (
-        np.vecdot(offsets, offsets) if region.mesh else np.vecdot(offsets, normals[exits]) ** 2
-    )
+    squares = np.vecdot(offsets, normals[exits]) ** 2
+    for axes, _ in region.meshes:
+        own = normals[exits][:, axes].any(1)
+        squares[:, own] = (offsets[:, own][..., axes] ** 2).sum(-1)
     squares = np.where(squares > 0, squares, np.inf)
     with np.errstate(divide="ignore"):
         return float((squares / (40 * normals[exits] ** 2 @ dynamics.diffusivities)).min())
@@ -146,6 +150,8 @@ def _statistics(dynamics: Dynamics, records: Floats, weighs: bool) -> tuple[Floa
         smooth = np.concatenate([smooth, np.sin(angles)[..., None]], axis=-1)
     offsets = smooth - smooth[:, 1].mean(0)
     rows, columns = np.triu_indices(smooth.shape[-1])
+    near = columns - rows < max(2, MOST_PAIRS // smooth.shape[-1])
+    rows, columns = rows[near], columns[near]
     energies = np.nan_to_num(equation.energy(points))[..., None] * (not region.periodic)
     living = [offsets, offsets[..., rows] * offsets[..., columns], energies - energies[:, 1].mean()]
     weights = alive * np.ones_like(energies)

@@ -11,19 +11,20 @@ from fpsolve.particles.absorption import FOOT, Exits, Step, absorb
 from fpsolve.particles.codegen import call
 from fpsolve.particles.philox import BLOCK, fill_normals
 from fpsolve.particles.rays import part
-from fpsolve.particles.reflection import confine
+from fpsolve.particles.reflection import confine_product, copy_rows
 from fpsolve.particles.swarm import ALIVE, FATE, KILLED, LIFE, NUMBER, PLACE, WHEN
 from fpsolve.particles.vectormath import OPTIONS
-from fpsolve.particles.walls import Walls
+from fpsolve.particles.walls import Parts, Walls
 
 
 class Motion(NamedTuple):
     """How particles move between the walls."""
 
-    # A kernel that gives b; then perhaps k; then perhaps the rows of L, where L L^T = 2 D.
+    # A kernel that gives b; then perhaps k; then perhaps the rows of L, where L L^T = 2 D, and
+    # those of `part_coefficients`.
     coefficients: int
     constants: Floats  # the last is the time
-    factor: Floats  # L, if it is constant
+    factor: Floats  # all from L on, if L is constant
     diagonal: bool  # whether it is, and diagonal too
     isotropic: bool
     driven: bool  # whether L depends on time alone
@@ -53,6 +54,7 @@ def advance(
     motion: Motion,
     exits: Exits,
     walls: Walls,
+    parts: Parts,
 ) -> int:
     """Step `blocks`, (count, d, BLOCK), in place. Returns a particle that blew up, or else -1.
 
@@ -62,19 +64,20 @@ def advance(
     dim, length, constants = blocks.shape[1], leg.length, motion.constants
     noise, root = math.sqrt(2 * motion.diffusivity * length), math.sqrt(length / merged)
     x, new, base, kicks = _aligned(dim), _aligned(dim), _aligned(dim), _aligned(dim)
-    found, contacts = _aligned(dim * dim + dim + 1), _aligned(FOOT + dim)
-    work, normals = _aligned(max(4, len(exits.rates) + 1)), _aligned(4).reshape(-1)
+    found, contacts = _aligned(len(motion.factor) + dim + 1), _aligned(FOOT + dim)
+    work, normals = _aligned(max(4, len(exits.rates) + 1) + 2 * dim), _aligned(4).reshape(-1)
     bits, numbers = _aligned(2).reshape(-1).view(np.int64), _aligned(1).reshape(-1).view(np.int64)
     kicked_first = _aligned(dim)
     factor, nothing, hazards = found[dim + 1 :], found[:0], _aligned(1)[0]
-    slant = nothing if motion.isotropic else factor
-    for row in range(dim * dim):
+    in_box = not len(walls.facets) and not len(parts.places)
+    slant = nothing if motion.isotropic or (motion.diagonal and in_box) else factor
+    for row in range(len(factor)):
         for i in range(BLOCK):
             factor[row, i] = motion.factor[row]
     for block in range(len(blocks)):
         ledger, failed = ledgers[block], -1
         jumps = ledger[PLACE : PLACE + dim] if len(ledger) else nothing
-        _copy(blocks[block], x)
+        copy_rows(blocks[block], x)
         for i in range(BLOCK):
             numbers[i] = ledger[NUMBER, i] if len(ledger) else first_particle + block * BLOCK + i
         draw = first_draw = (first_step + leg.done) * merged * dim
@@ -104,12 +107,12 @@ def advance(
             if not motion.diagonal:
                 _kick(x, factor, kicks, base)
                 _drift(base, found, length, new)
-                _copy(base[: dim * motion.driven], kicked_first)
+                copy_rows(base[: dim * motion.driven], kicked_first)
             for i in range(BLOCK if motion.kills else 0):
                 hazards[i] = found[dim, i]
             if motion.heun:
                 _hold(x, new, ledger)
-                failed = confine(x, new, slant, nothing, noise, work, walls)
+                failed = confine_product(x, new, found, slant, nothing, noise, work, walls, parts)
                 if failed >= 0:
                     break
                 _drift(base, found, length / 2, base)
@@ -125,13 +128,13 @@ def advance(
                 _kill(x, hazards, found[dim], ledger, time, length)
             if len(exits.rates):
                 step = Step(first_step + count, time, length, seed, motion.coefficients, constants)
-                absorb(x, new, factor, ledger, step, exits, walls, contacts, work)
+                absorb(x, new, found, ledger, step, exits, walls, parts, contacts, work)
             _hold(x, new, ledger)
-            failed = confine(x, new, slant, jumps, noise, work, walls)
+            failed = confine_product(x, new, found, slant, jumps, noise, work, walls, parts)
             if failed >= 0:
                 break
             x, new = new, x
-        _copy(x, blocks[block])
+        copy_rows(x, blocks[block])
         if failed >= 0:
             return block * BLOCK + failed
     return -1
@@ -189,11 +192,3 @@ def _kill(
             )
             for axis in range(len(x)):
                 ledger[PLACE + axis, i] = x[axis, i]
-
-
-@numba.njit(_nrt=False)
-def _copy(source: Floats, target: Floats) -> None:
-    """Slice assignment would take seconds to compile."""
-    for axis in range(len(source)):
-        for i in range(BLOCK):
-            target[axis, i] = source[axis, i]

@@ -96,7 +96,7 @@ class Tracer:
     def _folded(self, points: Floats) -> Floats:
         """At the walls of a box."""
         points = points.copy()
-        for axis, end in self.region.faces if self.region.mesh is None else ():
+        for axis, end in self.region.faces:
             (lower, upper), x = self.region.ends[axis], points[:, axis]
             if np.isfinite(upper - lower):
                 x[:] = upper - np.abs((x - lower) % (2 * (upper - lower)) - (upper - lower))

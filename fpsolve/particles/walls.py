@@ -5,13 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats, Ints
-from fpsolve.meshing.boundary import facet_labels, point_labels
+from fpsolve.meshing.boundary import box_label, mesh_labels
 from fpsolve.meshing.buckets import Buckets, fill_buckets, grid_shape, in_three_dimensions
 from fpsolve.meshing.cells import Cells, subdivision
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.particles.sheets import MIXED, REFLECTS, Sheets, no_sheets, survey_sheets
+from fpsolve.problem.conventions import cholesky
 from fpsolve.problem.equation import Equation
+from fpsolve.problem.formula import Formula, Stack
+from fpsolve.problem.landscape import slopes_of
 
 GAP = 2e-4  # the most that a flat piece strays from its curved facet, relative to the facet's size
 MOST_FLAT_PIECES = 200_000
@@ -36,20 +39,71 @@ class Walls(NamedTuple):
     sheets: Sheets
 
 
+class Parts(NamedTuple):
+    """The meshes of a product. Those with the same walls share them."""
+
+    # For each: its first axis, the one after its last, its walls, and the row of the coefficients
+    # at which those of `part_coefficients` begin.
+    places: Ints
+    walls: tuple[Walls, ...]
+    coupled: bool  # whether the noise of any is correlated with that of another axis
+
+
 def make_walls(equation: Equation, region: Region) -> Walls:
-    exits = [equation.exits.index(w) if w in equation.exits else REFLECTS for w in equation.walls]
-    numbers, (lower, upper) = np.array([*exits, REFLECTS]), region.ends.T.copy()
+    """Of a product, those of its box."""
+    lower, upper = np.where(
+        region.boxed[:, None] | (not region.parts), region.ends, [-np.inf, np.inf]
+    ).T.copy()
     if (mesh := region.mesh) is not None:
-        labels = numbers[facet_labels(equation, region, mesh)]
+        exits = [
+            equation.exits.index(w) if w in equation.exits else REFLECTS for w in equation.walls
+        ]
+        labels = np.array([*exits, REFLECTS])[mesh_labels(equation, mesh)]
         return Walls(lower, upper, region.periods, *_mesh_tables(mesh, labels))
     labels, nothing = np.full(2 * region.dim, REFLECTS), np.zeros(0, np.int64)
-    for axis, end in region.faces:
-        point = np.where(np.arange(region.dim) == axis, region.ends[axis, end], np.nan)
-        varies = equation.exits and any(wall.where for wall in equation.walls)
-        found = MIXED if varies else numbers[point_labels(equation, region, point[None])[0]]
-        labels[2 * axis + end] = found
+    for axis, end in region.faces if equation.exits else ():
+        label = box_label(equation, region, (axis, end)).constant
+        labels[2 * axis + end] = MIXED if label is None else label
     buckets = Buckets(np.zeros(3), np.zeros(3), nothing, nothing, nothing)
     return Walls(lower, upper, region.periods, labels, np.zeros((0, 12)), buckets, no_sheets())
+
+
+def make_parts(equation: Equation, region: Region, filler: Walls) -> Parts:
+    """The step is compiled anew for each length of `walls`, so a `filler` makes most of them 3."""
+    row, places, known = region.dim**2 + region.dim + 1, [], dict[object, tuple[int, Walls]]()
+    coupled = _coupled(equation, region)
+    for axes, mesh in region.parts:
+        own = region.along(axes)
+        key = id(mesh.points), own.periodic, mesh_labels(equation, mesh).tobytes()
+        if key not in known:
+            known[key] = len(known), make_walls(equation, Region(own.ends, mesh, own.periodic))
+        places.append([axes[0], axes[-1] + 1, known[key][0], row])
+        row += len(axes) * (len(axes) + region.dim * coupled)
+    walls = [each for _, each in known.values()] + [filler] * (3 - len(known))
+    return Parts(np.array(places, np.int64).reshape(-1, 4), tuple(walls), coupled)
+
+
+def part_coefficients(equation: Equation, region: Region) -> list[Formula]:
+    """For each part: L for its own 2 D; then, if coupled, how each axis follows a push on it."""
+    d, found = equation.diffusion, list[Formula]()
+    for axes, _ in region.parts:
+        own = Stack(tuple(d[i, j].transformed("2*a") for i in axes for j in axes), (len(axes),) * 2)
+        found += cholesky(own)
+        for other in range(region.dim if _coupled(equation, region) else 0):
+            row = [d[other, j].transformed("0" if other in axes else "-2*a") for j in axes]
+            found += (
+                row if all(each.constant == 0 for each in row) else slopes_of(Stack.of(row), own)
+            )
+    return found
+
+
+def _coupled(equation: Equation, region: Region) -> bool:
+    return any(
+        equation.diffusion[i, j].constant != 0
+        for axes, _ in region.parts
+        for i in axes
+        for j in set(range(region.dim)) - set(axes)
+    )
 
 
 def _mesh_tables(mesh: Triangulation, labels: Ints) -> tuple[Ints, Floats, Buckets, Sheets]:

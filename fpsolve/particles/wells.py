@@ -22,13 +22,14 @@ def settle(landscape: Landscape, region: Region, tolerance: float) -> Guide | No
     if not np.isfinite(landscape.energy(seeds)).any():
         return None
     cloud, steps = _descend(landscape, region, seeds)
-    if not region.bounded:
+    # In a product, no cubature would find a narrow well later.
+    if not region.bounded or region.is_product:
         low = cloud.energies <= cloud.energies.min() + depth
-        if _spreads_for_ever(cloud, low):
+        if not region.bounded and _spreads_for_ever(cloud, low):
             return None
         level = cloud.energies.min() + depth
         found = low_points(landscape.energy, region.ends, cloud.points[low], level, 10 * diffusion)
-        found = np.random.default_rng(0).permutation(found)
+        found = np.random.default_rng(0).permutation(found[region.contains(found)])
         cloud, steps = _descend(
             landscape, region, np.vstack([found, cloud.points[low]]), cloud.points[low]
         )

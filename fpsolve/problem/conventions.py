@@ -11,7 +11,7 @@ from fpsolve.problem.formula import Formula, Stack
 from fpsolve.problem.values import is_list
 
 CALCULI = ("ito", "stratonovich")
-MOST_NOISES = 100
+MOST_NOISES = 200
 
 type Coefficient = Callable[[Any, str], Formula]  # parses a value, given its key
 
@@ -43,9 +43,11 @@ def parse_matrix(value: Any, key: str, dim: int, square: bool, parse: Coefficien
 def diffusion_of(typed: Stack, is_noise: bool) -> Stack:
     """D = sigma sigma^T / 2, or the typed matrix's upper half, mirrored."""
     dim, width = typed.shape
-    entries = []
+    entries, zero = [], typed[0, 0].graph.zero
+    used = [{k for k in range(width) if typed[i, k].root != zero} for i in range(dim)]
     for i, j in map(sorted, product(range(dim), repeat=2)):
-        products = (typed[i, k].transformed("a*b/2", b=typed[j, k]) for k in range(width))
+        shared = used[i] & used[j] or {0}
+        products = (typed[i, k].transformed("a*b/2", b=typed[j, k]) for k in sorted(shared))
         entries.append(_total(products) if is_noise else typed[i, j])
     return Stack(tuple(entries), (dim, dim))
 
@@ -92,12 +94,13 @@ def drifts(
     """b; v = b - div D; and the part of v that does not come from the energy."""
     axes, found = range(energy.dim), []
     for i in axes:
-        divergence = _total(diffusion[i, j].partial(j) for j in axes)
+        noisy = [j for j in axes if diffusion[i, j].root != energy.graph.zero] or [i]
+        divergence = _total(diffusion[i, j].partial(j) for j in noisy)
         if kT is None:
             pull, force = energy.partial(i), _total([forces[i], *(induced or [])[i : i + 1]])
             rest = force.transformed("a - b", b=divergence)
         else:
-            pulls = (diffusion[i, j].transformed("a/T*b", T=kT, b=energy.partial(j)) for j in axes)
+            pulls = (diffusion[i, j].transformed("a/T*b", T=kT, b=energy.partial(j)) for j in noisy)
             pull, force, rest = _total(pulls), _total([forces[i], divergence]), forces[i]
         drift, velocity = (part.transformed("a - b", b=pull) for part in (force, rest))
         found.append([replace(each, key="equation: the drift") for each in (drift, velocity, rest)])
@@ -112,7 +115,8 @@ def cholesky(diffusion: Stack) -> Stack:
     for i, j in factor:
         left = diffusion[i, j]
         for k in range(j if j <= i else 0):
-            left = left.transformed("a - b*c", b=factor[i, k], c=factor[j, k])
+            if left.graph.zero not in (factor[i, k].root, factor[j, k].root):
+                left = left.transformed("a - b*c", b=factor[i, k], c=factor[j, k])
         if j == i:  # what is left of a singular matrix is rounding, which must not be divided by
             rule = "sqrt(where(a > 1e-14*b, a, 0))" if i else "sqrt(max(a, 0))"
             factor[i, j] = left.transformed(rule, b=diffusion[i, i])

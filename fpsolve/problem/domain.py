@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
+from typing import Any
 
 import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError
 from fpsolve.problem.values import Number, Parameters, is_list, number
+
+MOST_AXES = 200
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,9 @@ class Box:
         if not all(is_list(pair) and len(pair) == 2 for pair in pairs):
             raise InputError("domain.box: expected [lower, upper] for each axis, as in [[-1, 1]].")
         ends = np.array([[_end(end, parameters) for end in pair] for pair in pairs])
-        if not 1 <= len(ends) <= 3:
-            raise InputError(f"domain.box: expected 1, 2 or 3 axes, not {len(ends)}.")
+        if not len(ends):
+            raise InputError("domain.box: expected one axis or more, as in [[-1, 1]].")
+        require_few_axes(len(ends))
         for axis, (lower, upper) in enumerate(ends.tolist(), start=1):
             if not lower < upper or upper - lower < 1e-9 * min(abs(lower), abs(upper)):
                 raise InputError(
@@ -49,7 +53,39 @@ class Mesh:
     periodic: Sequence[str] = ()
 
 
-type Domain = Box | Mesh
+class Product:
+    """Meshes and boxes, whose axes follow one another: `Product(Mesh("disk.msh"), Box([(0, 1)]))`.
+
+    `periodic` lists names of the whole product's variables, as does a factor's own.
+    """
+
+    def __init__(self, *factors: "Domain | Sequence[Domain]", periodic: Sequence[str] = ()) -> None:
+        given: Sequence[Any] = factors[0] if len(factors) == 1 and is_list(factors[0]) else factors  # type: ignore[assignment]
+        self.factors: list[Box | Mesh] = []
+        self.periodic = list(periodic_names(periodic))
+        for factor in given or [None]:
+            if not isinstance(factor, Box | Mesh | Product) or getattr(factor, "bounds", 0) is None:
+                raise InputError("domain.product: expected meshes, and boxes with their bounds.")
+            self.factors += factor.factors if isinstance(factor, Product) else [factor]
+            self.periodic += periodic_names(factor.periodic)
+        require_few_axes(len(self.factors))
+
+    def __repr__(self) -> str:
+        return f"Product({self.factors!r}, periodic={self.periodic!r})"
+
+
+type Domain = Box | Mesh | Product
+
+
+def periodic_names(periodic: Sequence[str]) -> list[str]:
+    if not isinstance(periodic, str) and not is_list(periodic):
+        raise InputError('domain.periodic: expected a list of variables, as in ["x"].')
+    return [periodic] if isinstance(periodic, str) else list(map(str, periodic))
+
+
+def require_few_axes(count: int) -> None:
+    if count > MOST_AXES:
+        raise InputError(f"domain: it has {count:,} axes, and the limit is {MOST_AXES}.")
 
 
 def _end(value: Number, parameters: Parameters) -> float:

@@ -115,8 +115,13 @@ class Equation:
         found = {seam.root: seam for part in parts for seam in part.seams if not seam.uniform}
         return [found[root] for root in sorted(found)]
 
+    def current(self, points: Floats, values: Floats, slopes: Floats) -> Floats:
+        """J = v q - D grad q, with v taken as zero where it is singular."""
+        carried = np.nan_to_num(self.velocity(points), posinf=0, neginf=0) * values[..., None]
+        return carried - np.nan_to_num(np.matvec(self.diffusion(points), slopes))
+
     def diffusivities(self, points: Floats) -> Floats:
         """D's diagonal, averaged over the points at which it is finite."""
-        values = np.diagonal(self.diffusion(points), axis1=1, axis2=2)
+        values = Stack.of([self.diffusion[i, i] for i in range(self.dim)])(points)
         finite = np.isfinite(values).all(1)
         return np.abs(values[finite]).sum(0) / max(finite.sum(), 1)

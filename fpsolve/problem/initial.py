@@ -48,12 +48,14 @@ class Gaussian:
         dim = len(periods)
         mean = vector(self.mean, dim, "initial.mean", parameters)
         factor = self._cholesky_factor(dim, parameters)
-        numbers = {f"w{i}{j}": float(w) for (i, j), w in np.ndenumerate(np.linalg.inv(factor))}
+        inverse = np.tril(np.linalg.inv(factor))
+        numbers = {f"w{i}_{j}": float(w) for (i, j), w in np.ndenumerate(inverse) if w}
         terms = []
         for n, image in enumerate(_images(mean, factor, periods, lower)):
             numbers |= {f"m{n}_{j}": m for j, m in enumerate(image)}
             rows = (
-                " + ".join(f"w{i}{j}*(x{j} - m{n}_{j})" for j in range(i + 1)) for i in range(dim)
+                " + ".join(f"w{i}_{j}*(x{j} - m{n}_{j})" for j in np.flatnonzero(row))
+                for i, row in enumerate(inverse)
             )
             terms.append("exp(-(" + " + ".join(f"({row})^2" for row in rows) + ")/2)")
         names = [f"x{j}" for j in range(dim)]

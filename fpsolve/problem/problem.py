@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, shorten
 from fpsolve.problem import conventions
-from fpsolve.problem.domain import Box, Domain, Mesh
+from fpsolve.problem.domain import Box, Domain, Mesh, Product
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.graph import Graph
@@ -34,7 +35,7 @@ class Problem:
     Give D as `diffusion`, or sigma as `noise`. With `kT`, b = -D grad(energy) / kT + div D + drift.
     `boundary` maps names to keys, as in {"x_max": {"kind": "absorbing"}}; other walls reflect.
     `initial` is a `Point`, a `Gaussian` or a formula; the default is a point mass at the origin.
-    `variables` default to x, y and z. `parameters` are named numbers for any formula.
+    `variables` default to x, y, z, or above three to x1, x2... `parameters` are named numbers.
     """
 
     energy: Number | Table = "0"
@@ -51,8 +52,8 @@ class Problem:
     parameters: Mapping[str, Number] | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.domain, Box | Mesh):
-            raise InputError("domain: expected Box(bounds) or Mesh(path).")
+        if not isinstance(self.domain, Box | Mesh | Product):
+            raise InputError("domain: expected Box(bounds), Mesh(path) or Product(factors).")
         if not isinstance(self.initial, Point | Gaussian | str | None):
             raise InputError("initial: expected Point(...), Gaussian(...) or a formula as text.")
         if self.diffusion is None and self.noise is None:
@@ -61,7 +62,7 @@ class Problem:
             raise InputError("equation.noise: it takes the place of diffusion. Give one of them.")
         if isinstance(self.domain, Box) and not self.tables:  # files are read only when needed
             if self.domain.bounds is None:
-                raise InputError("domain: it is missing. Give one of box and mesh.")
+                raise InputError("domain: it is missing. Give one of box, mesh and product.")
             self.equation(self.names(len(self.domain.ends(self.numbers()))))
 
     @property
@@ -80,7 +81,8 @@ class Problem:
     def names(self, dim: int, default: Sequence[str] | None = None) -> tuple[str, ...]:
         """The variables."""
         key, given = "equation.variables", self.variables
-        given = default or ["x", "y", "z"][:dim] if given is None else given
+        usual = ["x", "y", "z"][:dim] if dim <= 3 else [f"x{n + 1}" for n in range(dim)]
+        given = default or usual if given is None else given
         if not is_list(given) or len(given) != dim:
             raise InputError(f"{key}: expected a list of {dim} name(s), one an axis of the domain.")
         variables = tuple(given)
@@ -98,9 +100,13 @@ class Problem:
         """`splines` are those of the `tables`."""
         parameters, graph, dim = self.numbers(), Graph(), len(variables)
 
+        @cache  # a diagonal matrix is mostly zeros
+        def parse_text(text: str, key: str) -> Formula:
+            return Formula.parse(text, variables, parameters, key, graph)
+
         def parse(value: Any, key: str) -> Formula:
             if not isinstance(value, Table):
-                return Formula.parse(as_text(value, key), variables, parameters, key, graph)
+                return parse_text(as_text(value, key), key)
             if splines is None or value is not self.tables.get(key):
                 raise InputError(f"{key}: only the energy, or a scalar diffusion, can be a table.")
             return Formula(graph, graph.lookup(splines[key], (0,) * dim), dim, key)

@@ -7,12 +7,12 @@ from enum import StrEnum
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats
+from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.gibbs import Gibbs
 from fpsolve.parallel import total
 from fpsolve.problem.formula import Formula
 from fpsolve.solvers.frames import Frame
 from fpsolve.solvers.indicators import measure, survivors
-from fpsolve.spaces.loads import formula_loads
 from fpsolve.spaces.space import Space
 
 SMALLEST_CHANCE = 1e-6  # a smaller one has the absolute error that this would have
@@ -30,6 +30,7 @@ class Cause(StrEnum):
     LOG_Z = "the integral for log Z"
     WEIGHTS = "the weights of wells behind high barriers"
     LEAKS = "leaks too slow to compute"
+    SOLVER = "iterations that did not converge"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,38 +55,33 @@ class SteadyEstimate(Estimate):
 
 
 class Observable:
-    """A formula's integral against a density, as weights on a space's quadrature points."""
+    """A formula's integral against densities that are given by their values."""
 
     def __init__(self, space: Space, formula: Formula, tolerance: float) -> None:
-        loads = formula_loads(space, formula, tolerance / 30)
-        self._comm, self._errors = space.comm, loads.errors
-        self._signed = loads.signed @ space.element.projector.T
-        self._absolute = loads.absolute @ space.element.projector.T
+        self._space, self._formula = space, space.project(formula, tolerance / 30)
         is_chance = formula.root in formula.graph.conditions
         self._floor = max(SMALLEST_CHANCE, 1e-11 / tolerance) if is_chance else 0.0
-        is_positive = all(space.comm.allgather(np.array_equal(loads.signed, loads.absolute)))
+        is_positive = self._formula.signed is self._formula.absolute
         self._range = 0.0 if is_positive else -np.inf, 1.0 if is_chance else np.inf
 
     def __call__(self, values: Floats) -> float:
-        return float(np.clip(total(self._comm, np.vdot(self._signed, values)), *self._range))
+        return float(np.clip(self._space.integral(self._formula.signed * values), *self._range))
 
     def error(self, values: Floats, differences: Floats) -> tuple[float, Floats]:
         """The error relative to the integral of |f| q, and the cells' shares of it."""
-        shares = np.vecdot(np.abs(self._signed), np.abs(differences))
-        cubature = self._errors * np.abs(values).max(1)
-        sums = [np.vdot(self._signed, differences), shares.sum(), cubature.sum()]
-        change, spread, rest = total(self._comm, sums)
-        error = (abs(change) + rest) / self._size(values)
+        space, changes = self._space, self._formula.signed * differences
+        shares, cubature = space.by_cell(np.abs(changes)), self._formula.errors(values)
+        spread, rest = total(space.comm, [shares.sum(), cubature.sum()])
+        error = (abs(space.integral(changes)) + rest) / self._size(values)
         return float(error), (shares + cubature) * (error / (spread + rest) if error else 0.0)
 
-    def near_ends(self, values: Floats, weighted: Floats, nearness: Floats) -> Floats:
+    def near_ends(self, values: Floats, weighted: Floats, cut: Cut) -> Floats:
         """For each open end, the relative part that `weighted` has near it."""
-        parts = total(self._comm, np.tensordot(self._absolute * weighted, nearness, 2))
+        parts = self._space.near_ends(self._formula.absolute * weighted, cut)
         return 2 * np.abs(parts) / self._size(values)
 
     def _size(self, values: Floats) -> float:
-        size = abs(float(total(self._comm, np.vdot(self._absolute, values))))
-        return max(size, self._floor, 1e-300)
+        return max(abs(self._space.integral(self._formula.absolute * values)), self._floor, 1e-300)
 
 
 class Assessor:
@@ -98,20 +94,20 @@ class Assessor:
         }
 
     def values(self, space: Space, frame: Frame) -> Floats:
-        return space.values(
-            frame.vector, None if space is self.space else self.space.element.points
-        )
+        return space.values_on(self.space, frame.vector)
 
     def observe(self, values: Floats) -> dict[str, float]:
         return {name: observable(values) for name, observable in self._observables.items()}
 
-    def near_ends(self, values: Floats, other: Floats, nearness: Floats) -> tuple[float, Bools]:
+    def near_ends(self, values: Floats, other: Floats, cut: Cut | None) -> tuple[float, Bools]:
         """The observables' largest parts near the open ends, and where they are too large."""
+        if cut is None or not cut.open.any():
+            return 0.0, np.zeros(0, bool)
         found = [
-            [each.near_ends(values, weighted, nearness) for weighted in (values, values - other)]
+            [each.near_ends(values, weighted, cut) for weighted in (values, values - other)]
             for each in self._observables.values()
         ]
-        near, noise = np.max(found, axis=0) if found else np.zeros((2, nearness.shape[-1]))
+        near, noise = np.max(found, axis=0) if found else np.zeros((2, cut.open.sum()))
         return float(near.sum()), near > np.maximum(
             self._tolerance / 4 / max(len(near), 1), 3 * noise
         )
@@ -133,7 +129,7 @@ class Assessor:
         """
         mass, weight = survivors(self.space, values, self._tolerance)
         errors = measure(self.space, values / mass, other / mass).times(factor)
-        negative = np.vecdot(np.maximum(-values, 0), self.space.weights) / mass
+        negative = self.space.by_cell(np.maximum(-values, 0)) / mass
         # The negative part is within the true error, which therefore is at least that.
         least = float(total(space.comm, negative.sum()))
         found = {str(Cause.MESH): weight * max(errors.total, least), **(others or {})}

@@ -19,7 +19,7 @@ from fpsolve.solvers.lookout import Lookout
 from fpsolve.solvers.numerics import Numerics
 from fpsolve.solvers.transient import integrate_in_time
 from fpsolve.spaces.loads import start_load
-from fpsolve.spaces.operator import CUT, Operator
+from fpsolve.spaces.operator import CUT
 from fpsolve.spaces.space import Space
 
 SURVEYED_FRAMES = 12
@@ -81,7 +81,7 @@ class Evolution:
         tolerance, equation = self.numerics.tolerance, space.equation
         load = start_load(space, self.start, tolerance / 10)
         chance = tolerance / (1 + self.times[-1] / space.diffusion_time())
-        operator = Operator(space, cut=cut, home=load.vector).confined(
+        operator = space.operator(cut, load.vector).confined(
             load.highest_energy, chance * (ROUNDING if equation.drains else 1)
         )
         in_time = max(slack * tolerance * self._time_share, 1e-13)
@@ -105,7 +105,12 @@ class Evolution:
         self._last, end, watch = None, self.times[-1], None
         lookout = Lookout(space, cut, end, self.numerics.tolerance, self.timetable.samples(3))
         if end > 0:
-            between = [np.geomspace(self.earliest, end, 10), np.linspace(self.earliest, end, 6)]
+            # In many dimensions, a look costs as much as a step.
+            counts = (10, 6) if space.equation.dim <= 3 else (4, 3)
+            between = [
+                np.geomspace(self.earliest, end, counts[0]),
+                np.linspace(self.earliest, end, counts[1]),
+            ]
             if space.equation.timed:  # a driven density may sharpen at any time
                 between += [
                     self.timetable.samples(30),
@@ -122,18 +127,18 @@ class Evolution:
 
     def _verify(self, lower: _Solved, cut: Cut | None) -> tuple[list[Estimate], Finding]:
         tolerance, space = self.numerics.tolerance, lower.lookout.space
-        higher = self._solve(space.with_degree(space.degree + 1), cut, self._slacks()[1])
+        higher = self._solve(space.finer(), cut, self._slacks()[1])
         answer, other = self.comparison.order(lower, higher)
         factor = self.comparison.factor(lower.lookout, higher.lookout)
         assessor = Assessor(higher.lookout.space, self.observables, tolerance)
         common = answer.lookout.parts()
         common[Cause.START] = float(total(space.comm, answer.start_errors.sum()))
         estimates, shares = [], answer.start_errors
-        tight = np.zeros(higher.lookout.nearness.shape[-1], bool)
+        tight = np.zeros(len(higher.lookout.cut_errors), bool)
         for index, (frame, second) in enumerate(zip(answer.frames, other.frames, strict=True)):
             opinion = assessor.values(other.lookout.space, second)
             values = assessor.values(answer.lookout.space, frame)
-            near, close = assessor.near_ends(values, opinion, higher.lookout.nearness)
+            near, close = assessor.near_ends(values, opinion, cut)
             in_time = frame.error if np.isfinite(second.error) else np.inf
             parts = common | {Cause.TIME: in_time, Cause.TAIL: near}
             fluxes, others = self._ledger(
@@ -192,6 +197,6 @@ class Evolution:
 
 def in_one_ledger(estimates: list[Estimate]) -> list[Estimate]:
     """Frames that were solved for on different meshes, with no rise in mass between those."""
-    returning = Operator(estimates[0].space).returning
+    returning = estimates[0].space.operator().returning
     frames = never_rising(((each.space, each.frame) for each in estimates), returning)
     return [replace(each, frame=frame) for each, frame in zip(estimates, frames, strict=True)]

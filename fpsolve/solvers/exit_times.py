@@ -1,12 +1,14 @@
 """The passage task: the first two moments of the time to leave, and the chance of each way out."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import mpmath
 import numpy as np
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Field, Floats
 from fpsolve.problem.problem import Start
 from fpsolve.solvers.network import Network, logarithm, solved
 from fpsolve.solvers.points import probe_loads, value_shares
@@ -14,7 +16,8 @@ from fpsolve.solvers.rare import STEEP, Answer, RareTask, away_from
 from fpsolve.spaces.field import Scaled
 from fpsolve.spaces.generator import Generator
 from fpsolve.spaces.loads import start_load
-from fpsolve.spaces.operator import CUT, KILLED
+from fpsolve.spaces.operator import CUT, KILLED, Operator
+from fpsolve.spaces.space import Space
 
 LONG_WAY = 40.0  # in units of the temperature
 
@@ -26,7 +29,8 @@ class ExitTimes(RareTask):
     start: Start | None  # None if it lies on an absorbing wall
     probes: Floats
 
-    def answer(self, generator: Generator) -> Answer:
+    def answer(self, operator: Operator) -> Answer:
+        generator = self.generator(operator)
         space, pins = generator.space, self.pins(generator)
         start = start_load(space, self.start, self.numerics.tolerance / 10)
         generator, top = self._suited(generator, len(pins), start.highest_energy)
@@ -46,9 +50,41 @@ class ExitTimes(RareTask):
             leak, shortcuts = network.leak, network.shortcut_shares()
         # Both moments are in units of exp(log_mean), the second squared.
         square = square * np.exp(log_square - log_mean)
-        first, second = space.dot(np.stack([mean, square]), start.vector)
-        chances = {sink: float(space.dot(start.vector, row)) for sink, row in ends.items()}
-        times = Scaled.of(space, mean)(self.probes)
+        numbers, fields, cut = self.report(
+            space, partial(Scaled.of, space), start.vector, mean, square, ends, log_mean
+        )
+        wanted = np.append(numbers["probes"], numbers["mean time"][: self.start is not None])
+        # On too coarse a mesh a time may be negative, and its logarithm NaN.
+        least = np.exp(min(np.nan_to_num(wanted, nan=log_mean), default=0))
+        crossings = _crossing_times(generator) / least * (generator.floors < top)
+        unseen = {
+            "the start's integrals": start.errors,
+            STEEP: shortcuts
+            + generator.clipped
+            * (np.minimum(crossings, 1) + presence * _ranges(generator, list(ends.values()))),
+        }
+        shares = shares * away_from(space, pins) + np.minimum(
+            crossings * _amplification(generator), 1
+        )
+        return Answer(space, numbers, fields, shares, densities, unseen, {}, leak + cut)
+
+    def report[F: Field](
+        self,
+        space: Space,
+        field: Callable[[Floats, float], F],
+        load: Floats,
+        mean: Floats,
+        square: Floats,
+        ends: dict[int, Floats],
+        log_mean: float,
+    ) -> tuple[dict[str, Floats], dict[str, F], float]:
+        """The numbers, the fields, and the chance to leave through the cut.
+
+        A `field` is made of a vector and the logarithm of its unit.
+        """
+        first, second = space.dot(np.stack([mean, square]), load)
+        chances = {sink: float(space.dot(load, row)) for sink, row in ends.items()}
+        times = field(mean, 0.0)(self.probes)
         numbers = {
             "mean time": log_mean + np.log([first]),
             "spread": log_mean + np.log([second - first**2]) / 2,
@@ -63,28 +99,11 @@ class ExitTimes(RareTask):
         }
         deviation = np.sqrt(np.maximum(square - mean**2, 0))
         fields = {
-            "mean_time": Scaled.of(space, mean, log_mean),
-            "std_time": Scaled.of(space, deviation, log_mean),
+            "mean_time": field(mean, log_mean),
+            "std_time": field(deviation, log_mean),
         }
-        fields |= {
-            f"sink {sink}": Scaled.of(space, row) for sink, row in ends.items() if sink != CUT
-        }
-        wanted = np.append(numbers["probes"], numbers["mean time"][: self.start is not None])
-        # On too coarse a mesh a time may be negative, and its logarithm NaN.
-        least = np.exp(min(np.nan_to_num(wanted, nan=log_mean), default=0))
-        crossings = _crossing_times(generator) / least * (generator.floors < top)
-        unseen = {
-            "the start's integrals": start.errors,
-            STEEP: shortcuts
-            + generator.clipped
-            * (np.minimum(crossings, 1) + presence * _ranges(generator, list(ends.values()))),
-        }
-        shares = shares * away_from(space, pins) + np.minimum(
-            crossings * _amplification(generator), 1
-        )
-        return Answer(
-            space, numbers, fields, shares, densities, unseen, {}, leak + abs(chances.get(CUT, 0.0))
-        )
+        fields |= {f"sink {sink}": field(row, 0.0) for sink, row in ends.items() if sink != CUT}
+        return numbers, fields, abs(chances.get(CUT, 0.0))
 
     def _suited(self, generator: Generator, wells: int, highest: float) -> tuple[Generator, float]:
         """Also the highest U from which a path starts, given the start's `highest` energy.

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fpsolve.arrays import Ints
+from fpsolve.arrays import Floats, Ints
 from fpsolve.meshing.cells import edges
 from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.guide import Guide
@@ -64,16 +64,12 @@ def refine_around(
     mesh: Triangulation, guide: Guide, degree: int, tolerance: float, most_cells: float
 ) -> Triangulation:
     """Refine until the cells that hold the guide's points are small enough for their detail."""
-    chosen = _some(np.flatnonzero(guide.reported)), _some(np.flatnonzero(~guide.reported))
+    some = guide.thinned(MOST_GUIDE_POINTS)
     limits = [longest_edge(mesh.dim, degree, t) for t in (tolerance, path_tolerance(tolerance))]
-    points, rows = guide.points[np.concatenate(chosen)], np.concatenate(chosen)
-    limit = np.repeat(limits, [len(part) for part in chosen])
+    limit = np.where(some.reported, *limits)
     for _ in range(40):
-        cells = mesh.locator(points)[0]
-        ends = mesh.geometry.vertices[cells][:, edges(mesh.dim)]
-        sides = ends[:, :, 1] - ends[:, :, 0]
-        longest = np.sqrt(np.abs(np.vecdot(sides @ guide.precisions[rows], sides)).max(1))
-        excess = np.where(cells >= 0, np.nan_to_num(longest / limit, nan=0), 0)
+        cells, longest = edges_at(mesh, some.points, some.precisions)
+        excess = longest / limit
         wanted = np.clip(mesh.dim * np.log2(np.maximum(excess, 1e-3)), 0, mesh.dim).round()
         levels = np.zeros(len(mesh.cells), np.int64)
         np.maximum.at(levels, cells, wanted.astype(np.int64))
@@ -84,6 +80,10 @@ def refine_around(
     return mesh
 
 
-def _some(rows: Ints) -> Ints:
-    count = min(len(rows), MOST_GUIDE_POINTS // 2)
-    return np.random.default_rng(0).choice(rows, count, replace=False)
+def edges_at(mesh: Triangulation, points: Floats, precisions: Floats) -> tuple[Ints, Floats]:
+    """Each point's cell, and that cell's longest edge in standard deviations; zero outside."""
+    cells = mesh.locator(points)[0]
+    ends = mesh.geometry.vertices[cells][:, edges(mesh.dim)]
+    sides = ends[:, :, 1] - ends[:, :, 0]
+    longest = np.sqrt(np.abs(np.vecdot(sides @ precisions, sides)).max(1))
+    return cells, np.where(cells >= 0, np.nan_to_num(longest, nan=0), 0)

@@ -26,7 +26,7 @@ class Krylov:
         self._action = np.zeros((LARGEST_BASIS + 1, LARGEST_BASIS))  # A basis = basis action
         self._overlaps = np.zeros(LARGEST_BASIS + 1)  # of each basis vector with the first
         self._fluxes = np.zeros((len(self._sinks), LARGEST_BASIS + 1))
-        first = solve(load, 0.0)
+        first = operator.balanced(solve(load, 0.0), shift, load)
         self._first_load, self._content = space.mass(first), float(space.dot(self._contents, first))
         self._add(0, first, self._first_load)
         self.size = 0

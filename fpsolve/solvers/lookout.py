@@ -6,19 +6,16 @@ import numpy as np
 
 from fpsolve.arrays import Bools, Floats
 from fpsolve.meshing.cut import OUTWARD, STRIP, Cut
-from fpsolve.meshing.features import hidden_features
 from fpsolve.parallel import total
 from fpsolve.solvers.adaptivity import Finding
 from fpsolve.solvers.assessment import Cause, Estimate
 from fpsolve.solvers.first_mesh import path_tolerance
 from fpsolve.solvers.indicators import (
-    detail_metric,
     predict,
     relative_shares,
     slope_shares,
     survivors,
 )
-from fpsolve.spaces.coefficients import crossed_cells
 from fpsolve.spaces.space import Space
 
 
@@ -35,20 +32,19 @@ class Lookout:
     ) -> None:
         self._tolerance, self.carried, self.escaped = tolerance, False, 0.0
         self.space, self.decay, self._error = space, 0.0, 0.0
-        cells = space.partition.cells
+        cells = space.cell_volumes
         self._shares, self._relative, self._slopes, self._masses = np.zeros((4, len(cells)))
         self._metrics: list[Floats] = []
         self._cut = cut if cut is not None and cut.open.any() else None
-        self.nearness, self._leaks = np.empty((*space.weights.shape, 0)), np.empty(0)
+        self._leaks = np.empty(0)
         if self._cut is not None:
-            self.nearness = self._cut.nearness(space.points)
+            self._strips = space.strips(self._cut)
             self._leaks = _leak_factors(space, self._cut, duration)
         self.cut_errors, self._cut_noise = np.zeros((2, len(self._leaks)))
         self._hidden, self._kinked = np.zeros((2, len(cells)), bool)
         for equation in map(space.equation.at, times):
-            scale = (equation.kT or equation.diffusivities(space.partition.landmarks).max()) / 10
-            self._hidden |= hidden_features(equation.energy, cells, space.element.points, scale)
-            self._kinked |= crossed_cells(equation.seams, space.element, cells)
+            hidden, kinked = space.irregular(equation)
+            self._hidden, self._kinked = self._hidden | hidden, self._kinked | kinked
 
     def see_passing(self, vector: Floats, in_time: float, carried: bool) -> None:
         """Between output times errors count for less, though those carried along add up."""
@@ -70,16 +66,15 @@ class Lookout:
         self._slopes = np.maximum(
             self._slopes, slope_shares(space, errors.times(weight * mass**0.5))
         )
-        self._masses = np.maximum(self._masses, worth * np.vecdot(np.abs(values), space.weights))
+        self._masses = np.maximum(self._masses, worth * space.by_cell(np.abs(values)))
         if reported:
             # A kink in a cell makes the error fall slowly with the degree, however smooth it looks.
             rough = total(space.comm, self._masses[self._kinked].sum()) > self._tolerance
             self.decay = max(self.decay, decay * (worth == 1), 0.9 * float(rough))
-            self._metrics.append(detail_metric(space, values))
+            self._metrics.append(space.detail_metric(values))
         if self._cut is not None:
-            weights = 2 * self.nearness * space.weights[..., None]
-            noise = errors.l1 / space.weights.sum(1) @ weights.sum(1)
-            near, noise = total(space.comm, [np.tensordot(values, weights, 2), noise])
+            near = 2 * space.near_ends(values, self._cut)
+            noise = total(space.comm, 2 * errors.l1 @ self._strips)
             if in_time is None:
                 self._cut_noise = np.maximum(self._cut_noise, noise)
             else:  # only what stands out from the density's own errors
@@ -92,7 +87,11 @@ class Lookout:
     def parts(self) -> dict[str, float]:
         """Of the error: those that a second solve does not show."""
         cut = float(self.cut_errors.sum()) + self.escaped
-        return {Cause.CUT: cut, Cause.HIDDEN: self._hidden_mass()}
+        return {
+            Cause.CUT: cut,
+            Cause.HIDDEN: self._hidden_mass(),
+            Cause.SOLVER: self.space.unsolved,
+        }
 
     def remote_shares(self) -> Floats:
         """For an error that shows elsewhere than it is made: at a barrier, or a singular point."""

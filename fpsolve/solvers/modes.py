@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import mpmath
 import numpy as np
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Floats, Ints
 from fpsolve.solvers.eigen import Complexes, leading_subspace
 from fpsolve.solvers.network import Big, Network
 from fpsolve.solvers.rare import STEEP, Answer, RareTask, away_from
 from fpsolve.spaces.field import Scaled
 from fpsolve.spaces.generator import Generator
-from fpsolve.spaces.operator import CUT
-from fpsolve.spaces.space import Space
+from fpsolve.spaces.mesh_space import MeshSpace
+from fpsolve.spaces.operator import CUT, Operator
 
 MOST_SWEEPS = 60
 MOST_SHIFTS = 4
@@ -40,7 +40,8 @@ class Modes(RareTask):
     pace: float  # about the slowest rate that does not come from a barrier
     turning: float  # about the fastest angular velocity of the flow
 
-    def answer(self, generator: Generator) -> Answer:
+    def answer(self, operator: Operator) -> Answer:
+        generator = self.generator(operator)
         space, equation = generator.space, generator.space.equation
         pins, shares, leak = self.pins(generator), np.zeros(len(space.weights)), 0.0
         spaces: list[Floats] = [pins[:0], pins[:0]]
@@ -83,13 +84,9 @@ class Modes(RareTask):
             fields |= {f"imaginary {number}": field[1]} if mode.frequency else {}
             densities += [density] if mode.influence is None else [density, mode.influence]
             unseen[STEEP] = unseen.get(STEEP, 0 * shares) + mode.gained
-        numbers = {
-            "rates": logs,
-            "frequencies": np.log(np.maximum(frequencies, np.exp(logs)) + 1e-300),
-        }
+        numbers = as_numbers(logs, frequencies, self.count)
         unseen |= {} if covered else {FAST: np.full(len(shares), 1 / space.partition.cell_count)}
-        if len(modes) < self.count:  # the space has too few unknowns
-            shares, numbers["rates"] = shares + 1, np.full(self.count, np.nan)
+        shares = shares + (len(modes) < self.count)
         leak += max((mode.pull for mode in modes), default=0.0)
         return Answer(
             space, numbers, fields, shares, densities, unseen, {"frequencies": frequencies}, leak
@@ -104,7 +101,7 @@ class Modes(RareTask):
         if generator.tilted:
             with generator.balanced_inverse(shift) as inverse:
                 values, vectors = leading_subspace(
-                    space, lambda vector: inverse(vector, accuracy / 100), known[0], count, accuracy
+                    space, lambda v, _: inverse(v, accuracy / 100), known[0], count, accuracy, 0.0
                 )
             nodal = [_gathered(space, vector) * generator.balance for vector in vectors]
             rates = ((1 / values - 1) / shift).real.tolist()
@@ -112,34 +109,16 @@ class Modes(RareTask):
                 _mode(generator, rate, u, u) for rate, u in zip(rates, nodal, strict=True)
             ], True
 
-        def search(size: int, transposed: bool) -> tuple[Complexes, Complexes]:
-            with generator.operator.shifted_solver(shift, transposed) as solve:
-                values, vectors = leading_subspace(
-                    space, lambda v: solve(space.mass(v), 0.0), known[transposed], size, accuracy
-                )
-            rates = (1 / values - 1) / shift
-            # An error splits a double eigenvalue into a pair.
-            real = np.abs(rates.imag) < self.numerics.tolerance * np.abs(rates)
-            vectors = np.where((real & (rates.imag < 0))[:, None], 1j * vectors, vectors)
-            return np.where(real, rates.real, rates), vectors
-
-        # The nearest eigenvalues need not be the slowest: a turning flow has slow ones far out.
-        size = 2 * count + 8
-        while True:
-            rates, vectors = search(size, False)
-            order = np.argsort(rates.real)
-            order = order[rates[order].imag >= 0][:count]
-            needed = np.hypot(rates.real[order].max(initial=0), self.count * self.turning)
-            covered = bool(np.abs(rates).max(initial=0) >= needed) or len(rates) < size
-            if covered or size >= MOST_MODES:
-                break
-            size = min(2 * size, MOST_MODES)
+        operator = generator.operator
+        rates, vectors, order, covered = self.slowest(
+            operator, known[0], count, 2 * count + 8, accuracy
+        )
         reach = int(
             (
                 np.abs(rates + self.pace) <= 1.01 * np.abs(rates[order] + self.pace).max(initial=0)
             ).sum()
         )
-        twins, adjoints = search(reach + 1, True)
+        twins, adjoints = self._nearest(operator, known[1], reach + 1, accuracy, 0.0, True)
         modes = []
         for rate, vector in zip(rates[order].tolist(), vectors[order], strict=True):
             adjoint = adjoints[np.abs(twins - rate).argmin()] if len(twins) else vector
@@ -148,8 +127,64 @@ class Modes(RareTask):
             )
         return modes, covered
 
+    def slowest(
+        self,
+        operator: Operator,
+        known: Floats,
+        count: int,
+        size: int,
+        accuracy: float,
+        residual: float = 0.0,
+    ) -> tuple[Complexes, Complexes, Ints, bool]:
+        """Of `size` or more rates and modes, which are the slowest, and whether none is missing.
 
-def _gathered(space: Space, vector: Complexes) -> Complexes:
+        The nearest eigenvalues need not be the slowest: a turning flow has slow ones far out.
+        """
+        while True:
+            rates, vectors = self._nearest(operator, known, size, accuracy, residual, False)
+            order = np.argsort(rates.real)
+            order = order[rates[order].imag >= 0][:count]
+            needed = np.hypot(rates.real[order].max(initial=0), self.count * self.turning)
+            covered = bool(np.abs(rates).max(initial=0) >= needed) or len(rates) < size
+            if covered or size >= MOST_MODES:
+                return rates, vectors, order, covered
+            size = min(2 * size, MOST_MODES)
+
+    def _nearest(
+        self,
+        operator: Operator,
+        known: Floats,
+        size: int,
+        accuracy: float,
+        residual: float,
+        transposed: bool,
+    ) -> tuple[Complexes, Complexes]:
+        space = operator.space
+        with operator.shifted_solver(1 / self.pace, transposed) as solve:
+            values, vectors = leading_subspace(
+                space,
+                lambda v, slack: solve(space.mass(v), slack * bool(residual)),
+                known,
+                size,
+                accuracy,
+                residual,
+            )
+        rates = (1 / values - 1) * self.pace
+        # An error splits a double eigenvalue into a pair.
+        real = np.abs(rates.imag) < self.numerics.tolerance * np.abs(rates)
+        vectors = np.where((real & (rates.imag < 0))[:, None], 1j * vectors, vectors)
+        return np.where(real, rates.real, rates), vectors
+
+
+def as_numbers(logs: Floats, frequencies: Floats, count: int) -> dict[str, Floats]:
+    """A space with too few unknowns has too few rates."""
+    return {
+        "rates": logs if len(logs) == count else np.full(count, np.nan),
+        "frequencies": np.log(np.maximum(frequencies, np.exp(logs)) + 1e-300),
+    }
+
+
+def _gathered(space: MeshSpace, vector: Complexes) -> Complexes:
     return space.numbering.gather(vector.real) + 1j * space.numbering.gather(vector.imag)
 
 

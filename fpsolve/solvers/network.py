@@ -32,9 +32,9 @@ class Network(ExitStack):
         """`states` has a row of ones and zeros for each. Densities there are `steady`, or 1."""
         super().__init__()
         self.generator, self.space, self.count = generator, generator.space, len(states)
-        self._free, shape = 1 - states.sum(0), (-1, generator.space.numbering.owned)
+        self._free, shape = 1 - states.sum(0), (-1, generator.space.owned)
         outlets = generator.pieces[1:]
-        self.sinks = [piece.sink for piece in outlets]
+        self.sinks = [piece.sink for piece in outlets if piece.sink is not None]
         if not generator.tilted:
             self._forward = self.enter_context(
                 generator.fixed_solver(1 - self._free, transposed=True)

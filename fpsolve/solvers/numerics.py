@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from fpsolve.errors import InputError, shorten
 from fpsolve.memory import job_memory
+from fpsolve.meshing.region import Region
 from fpsolve.parallel import Comm
 from fpsolve.problem.values import integer, is_list, number
 
@@ -25,7 +26,7 @@ class Numerics:
 
 
 def check_numerics(
-    dim: int,
+    region: Region,
     comm: Comm,
     tolerance: float = TOLERANCE,
     degree: int | None = None,
@@ -38,13 +39,15 @@ def check_numerics(
     tolerance = number(tolerance, "numerics.tolerance")
     if not 1e-12 <= tolerance < 1:
         raise InputError(f"numerics.tolerance: expected 1e-12 to below 1, not {tolerance:g}.")
+    dim = max([part.mesh.dim for part in region.parts] or [1 if region.is_product else region.dim])
+    axes = int(region.boxed.sum()) or region.dim
     if degree is not None:
         degree = integer(degree, "numerics.degree", 1, HIGHEST_DEGREE[dim])
     counts = None
     if cells is not None:
-        given: Sequence[object] = cells if is_list(cells) else [cells] * dim  # type: ignore[assignment]
-        if len(given) != dim:
-            raise InputError(f"numerics.cells: expected {dim} number(s), one an axis.")
+        given: Sequence[object] = cells if is_list(cells) else [cells] * axes  # type: ignore[assignment]
+        if len(given) != axes:
+            raise InputError(f"numerics.cells: expected {axes} number(s), one a box's axis.")
         counts = [integer(count, "numerics.cells", 1, 10**9) for count in given]
     if adapt and not estimate:
         raise InputError("numerics.adapt: refining needs the estimate. Pass adapt=False too.")

@@ -1,7 +1,7 @@
 """What the tasks on rare events share: their pins, and the comparison of two degrees."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,12 +13,15 @@ from fpsolve.parallel import total
 from fpsolve.solvers.adaptivity import Finding, Survey
 from fpsolve.solvers.assessment import Cause
 from fpsolve.solvers.comparison import Comparison
-from fpsolve.solvers.indicators import predict
+from fpsolve.solvers.indicators import predict, tails
 from fpsolve.solvers.numerics import Numerics
 from fpsolve.solvers.reduction import Reduction
 from fpsolve.spaces.field import Scaled
 from fpsolve.spaces.generator import Generator
+from fpsolve.spaces.mesh_operator import MeshOperator
+from fpsolve.spaces.mesh_space import MeshSpace
 from fpsolve.spaces.operator import Operator
+from fpsolve.spaces.product.field import ProductField
 from fpsolve.spaces.space import Space
 
 DEEP = 10.0  # a well with a higher barrier, in units of the temperature, gets a pin
@@ -33,7 +36,7 @@ class Answer:
 
     space: Space
     numbers: dict[str, Floats]
-    fields: dict[str, Scaled]
+    fields: Mapping[str, Scaled | ProductField]
     shares: Floats
     densities: Sequence[Floats]  # at the quadrature points: where the paths spend their time
     # Errors that a second degree would not show, cell by cell.
@@ -42,6 +45,7 @@ class Answer:
     leak: float = 0.0  # the relative error from the outflow through a cut
     error: float | None = None
     cause: str = ""
+    decay: float = 0.15  # see `Finding`
 
 
 @dataclass(eq=False, kw_only=True)
@@ -54,7 +58,11 @@ class RareTask(ABC):
     _last: Answer | None = None
 
     @abstractmethod
-    def answer(self, generator: Generator) -> Answer: ...
+    def answer(self, operator: Operator) -> Answer: ...
+
+    def generator(self, operator: Operator) -> Generator:
+        assert isinstance(operator, MeshOperator)
+        return Generator(operator, self.tilted)
 
     def bare(self, space: Space, cut: Cut | None) -> list[Answer]:
         return [self._solve(space, cut)]
@@ -84,17 +92,17 @@ class RareTask(ABC):
         )
         wells = deep_wells(mesh, heights, total(space.comm, drained) > 0, DEEP)
         loads = [space.peak(1.0 * (vertices == well)) for well in wells.tolist()]
-        return np.reshape(loads, (len(loads), space.numbering.owned))
+        return np.reshape(loads, (len(loads), space.owned))
 
     def _solve(self, space: Space, cut: Cut | None) -> Answer:
         if self._last is None or not self._last.space.is_like(space):
             self._last = None
             with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-                self._last = self.answer(Generator(Operator(space, cut=cut), self.tilted))
+                self._last = self.answer(space.operator(cut))
         return self._last
 
     def _verify(self, lower: Answer, cut: Cut | None) -> tuple[list[Answer], Finding]:
-        higher = self._solve(lower.space.with_degree(lower.space.degree + 1), cut)
+        higher = self._solve(lower.space.finer(), cut)
         answer, other = self.comparison.order(lower, higher)
         factor, gaps = self.comparison.number_factor(higher.space.degree), {}
         for name, values in answer.numbers.items():
@@ -123,9 +131,8 @@ class RareTask(ABC):
     ) -> tuple[Finding, str]:
         """Also the largest part of the error. `noise` is that of the leak."""
         space, tolerance = answer.space, self.numerics.tolerance
-        shares = np.nan_to_num(answer.shares) + sum(
-            _quadrature_shares(space, each) for each in answer.densities
-        )
+        weighted = answer.densities if isinstance(space, MeshSpace) else []
+        shares = np.nan_to_num(answer.shares) + sum(_quadrature_shares(space, q) for q in weighted)
         rough = float(total(space.comm, shares.sum()))
         cause, error = measured or (Cause.MESH, min(GAIN * rough, 1.0))
         shares, parts = shares * (error / rough if rough else 0.0), {cause: error}
@@ -133,7 +140,9 @@ class RareTask(ABC):
             shares, parts[name] = shares + own, float(total(space.comm, own.sum()))
         wider = None
         if cut is not None and cut.open.any():
-            near = _tails(space, cut, answer.densities)
+            near = np.max(
+                [np.zeros(cut.open.sum()), *(tails(space, cut, q) for q in answer.densities)], 0
+            )
             parts[Cause.CUT] = float(np.nan_to_num(near).sum()) + answer.leak
             tight: Bools = near > max(tolerance / 4 / len(near), 0 if self.tilted else error)
             tight |= answer.leak > max(tolerance / 4, 2 * noise)
@@ -144,26 +153,20 @@ class RareTask(ABC):
             1 if sum(parts[name] for name in answer.unseen) > error else round(1.4 * space.degree)
         )
         finding = Finding(
-            sum(parts.values()), shares, self.metric, 0.15 if order > 1 else 1.0, wider, order
+            sum(parts.values()),
+            shares,
+            self.metric,
+            answer.decay if order > 1 else 1.0,
+            wider,
+            order,
         )
         return finding, max(parts, key=lambda name: parts[name])
-
-
-def _tails(space: Space, cut: Cut, densities: Sequence[Floats]) -> Floats:
-    """For each open end, about the most that any of them has beyond it."""
-    nearness = cut.nearness(space.points)
-    weights = np.stack([2 * nearness, np.cbrt(nearness)], -1) * space.weights[..., None, None]
-    found = np.reshape([np.tensordot(q, weights, 2) for q in densities], (-1, *weights.shape[2:]))
-    narrow, broad = np.moveaxis(np.abs(total(space.comm, found)), -1, 0)
-    # The two are equal for a flat density. A power's tail holds many times what the strip does.
-    flatness = np.minimum(narrow, broad) / (np.maximum(narrow, broad) + 1e-300)
-    return (narrow * (1 + 20 * flatness**8)).max(0, initial=0)
 
 
 def _quadrature_shares(space: Space, density: Floats) -> Floats:
     """A rule of twice the degree errs by about the square of what a polynomial misses."""
     density = np.nan_to_num(density, posinf=0, neginf=0)
-    missed, masses = predict(space, density)[0].l1, np.vecdot(np.abs(density), space.weights)
+    missed, masses = predict(space, density)[0].l1, space.by_cell(np.abs(density))
     return missed**2 / (masses + 1e-300)
 
 
@@ -174,6 +177,6 @@ def pair_shares(generator: Generator, first: Floats, second: Floats, log_size: f
     return np.nan_to_num(np.exp(np.minimum(logs, 0)))
 
 
-def away_from(space: Space, pins: Floats) -> Bools:
+def away_from(space: MeshSpace, pins: Floats) -> Bools:
     """The cells that touch no pin. A solution's parts are rough at one, but their sum is not."""
     return ~space.numbering.gather(pins.sum(0)).any(1)

@@ -12,8 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from fpsolve.arrays import Floats
-from fpsolve.solvers.indicators import roughness
-from fpsolve.spaces.operator import CUT, Operator
+from fpsolve.spaces.mesh_operator import MeshOperator
+from fpsolve.spaces.operator import CUT
+from fpsolve.spaces.smoothness import roughness
 
 MOST_PINS = 100
 FEWEST_MOVES = 1e9  # a fine mesh takes this many with no barrier at all
@@ -23,7 +24,11 @@ class Reduction(ExitStack):
     """For a `with` block. The *states* are the pins, then the walls that reinject."""
 
     def __init__(
-        self, operator: Operator, pins: Floats, rounding: float | None, held: Floats | None = None
+        self,
+        operator: MeshOperator,
+        pins: Floats,
+        rounding: float | None,
+        held: Floats | None = None,
     ) -> None:
         """`pins` are loads of vertices. More are added until the error is about `rounding`.
 
@@ -103,7 +108,9 @@ class Reduction(ExitStack):
         self.close()
         with self.operator.pinned_solver(self.pins.sum(0), transposed=True)[0] as solve:
             for density, catch in pairs:
-                rough = [roughness(space, space.values(v))[0] for v in (density, solve(catch))]
+                rough = [
+                    roughness(space.element, space.values(v))[0] for v in (density, solve(catch))
+                ]
                 products = np.nan_to_num(rough[0] * rough[1] * paces)
                 shares += products / max(abs(float(space.dot(catch, density))), 1e-300)
         return shares

@@ -3,24 +3,23 @@
 import numpy as np
 
 from fpsolve.arrays import Floats
+from fpsolve.solvers.balance import Balance, tilted_load
 from fpsolve.solvers.eigen import dominant
 from fpsolve.solvers.reduction import Reduction
 
 
-def slowest_rate(reduction: Reduction, steady: Floats, oscillates: bool) -> float:
+def slowest_rate(reduction: Reduction | Balance, steady: Floats, oscillates: bool) -> float:
     """The least real part among the eigenvalues nearest zero; good to some ten percent."""
     space = reduction.space
-    lower, upper = space.partition.bounds
-    position = (space.points - lower) / (upper - lower)
-    # A disturbance with no symmetry, so that it has a part along the slowest mode.
-    tilt = np.exp(position @ np.array([1.0, 0.71, 0.59])[: len(lower)])
+    if isinstance(reduction, Balance):  # a margin stands for the search, which would cost too much
+        return 1 / (reduction.time or np.inf) / (3 if oscillates else 1)
     steady_load = space.mass(steady)
 
     def inverse(load: Floats) -> Floats:
         vector = reduction.solve(load - space.dot(space.ones, load) * steady_load, 1e-3)
         return vector - space.dot(space.volumes, vector) * steady
 
-    start = inverse(space.load(space.values(steady) * tilt))
+    start = inverse(tilted_load(space, steady))
     if not 0 < space.dot(start, start) < np.inf:
         return 0.0
     # An oscillation may die slowly although its eigenvalue is far from zero.

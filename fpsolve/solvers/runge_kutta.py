@@ -99,8 +99,7 @@ class _Stepper:
         self.sound, self.vector, self._load = self.vector, vector, self._space.mass(vector)
 
     def _stage(self, operator: Operator, shift: float, load: Floats, guess: Floats) -> Floats:
-        space, accuracy = self._space, self._tolerance / 100
-        vector = None
+        vector, accuracy = None, self._tolerance / 100
         if 0.85 * self._shift < shift < 1.15 * self._shift:
             vector = self._corrected(operator, shift, load, guess, accuracy)
         if vector is None:
@@ -108,10 +107,7 @@ class _Stepper:
             self._shift = shift
             self._solve = self._factors.enter_context(operator.shifted_solver(shift))
             vector = self._solve(load, accuracy / 10)
-        # What the corrections leave of the residual must have no mass.
-        wanted = space.dot(space.ones, load)
-        found = space.dot(space.volumes + shift * operator.loss, vector)
-        return vector * (wanted / found if abs(wanted - found) < 0.01 * abs(found) else 1.0)
+        return operator.balanced(vector, shift, load)
 
     def _corrected(
         self, operator: Operator, shift: float, load: Floats, vector: Floats, accuracy: float

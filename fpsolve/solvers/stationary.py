@@ -8,18 +8,20 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.errors import SolverError
 from fpsolve.meshing.cut import Cut
-from fpsolve.meshing.locate import NEAR_WALL
 from fpsolve.parallel import total
 from fpsolve.problem.formula import Formula
 from fpsolve.solvers.adaptivity import Finding, Survey
 from fpsolve.solvers.assessment import Assessor, Cause, Estimate, SteadyEstimate
+from fpsolve.solvers.balance import Balance
 from fpsolve.solvers.comparison import Comparison, normalised
 from fpsolve.solvers.frames import Frame, has_blown_up
 from fpsolve.solvers.lookout import Lookout
 from fpsolve.solvers.numerics import Numerics
 from fpsolve.solvers.reduction import MOST_PINS, Reduction
 from fpsolve.solvers.relaxation import slowest_rate
-from fpsolve.spaces.operator import CUT, Operator
+from fpsolve.spaces.mesh_operator import MeshOperator
+from fpsolve.spaces.operator import CUT
+from fpsolve.spaces.product.operator import ProductOperator
 from fpsolve.spaces.space import Space
 
 AGREEMENT = 0.02
@@ -33,7 +35,7 @@ class _Solved:
     velocity_scale: Floats  # against which its error counts
     rate: float
     lookout: Lookout
-    reduction: Reduction
+    reduction: Reduction | Balance
 
 
 @dataclass(eq=False)
@@ -64,8 +66,15 @@ class Stationary:
         if self._last is not None and self._last.lookout.space.is_like(space):
             return self._last
         self._last, tolerance = None, self.numerics.tolerance
-        operator, pins = Operator(space, cut=cut), self.centres[:MOST_PINS]
-        with Reduction(operator, space.vertices_near(pins), tolerance / 1000) as reduction:
+        operator = space.operator(cut)
+        reduction: Reduction | Balance
+        if isinstance(operator, MeshOperator):
+            pins = operator.space.vertices_near(self.centres[:MOST_PINS])
+            reduction = Reduction(operator, pins, tolerance / 1000)
+        else:
+            assert isinstance(operator, ProductOperator)
+            reduction = Balance(operator, tolerance / 100, checked=False)
+        with reduction:
             vector = reduction.steady()
             if not np.isfinite(space.dot(vector, vector)):
                 raise SolverError("the chance to cross a barrier is too small for a double")
@@ -74,7 +83,7 @@ class Stationary:
         lookout = Lookout(space, cut, relaxation, tolerance)
         lookout.see(vector)
         lookout.escaped = abs(fluxes[CUT]) * min(relaxation, space.diffusion_time())
-        velocity, scale = space.mean_velocity(vector), np.full(space.partition.dim, np.inf)
+        velocity, scale = space.mean_velocity(vector), np.full(space.equation.dim, np.inf)
         for axis in () if space.reinjections else self.periodic:
             velocity[axis], scale[axis] = operator.circulation(vector, axis)
         self._last = _Solved(
@@ -84,12 +93,12 @@ class Stationary:
 
     def _verify(self, lower: _Solved, cut: Cut | None) -> tuple[list[Estimate], Finding]:
         space = lower.lookout.space
-        higher = self._solve(space.with_degree(space.degree + 1), cut, not self.comparison.chose)
+        higher = self._solve(space.finer(), cut, not self.comparison.chose)
         answer, other = self.comparison.order(lower, higher)
         factor = self.comparison.factor(lower.lookout, higher.lookout)
         assessor = self._assessor(higher.lookout.space)
         values, opinion = (assessor.values(s.lookout.space, s.frame) for s in (answer, other))
-        near, tight = assessor.near_ends(values, opinion, higher.lookout.nearness)
+        near, tight = assessor.near_ends(values, opinion, cut)
         parts = answer.lookout.parts() | {Cause.TAIL: near}
         leak, second = (each.reduction.leak for each in (answer, other))
         parts[Cause.CUT] += abs(leak)
@@ -101,7 +110,10 @@ class Stationary:
         )
         error, predicted = estimate.error or 0.0, answer.lookout.finding(1.0)
         shares = normalised(space, shares) + normalised(space, predicted.shares)
-        if error > max(3 * predicted.error, self.numerics.tolerance):  # not made where it shows
+        remote = error > max(3 * predicted.error, self.numerics.tolerance)  # from where it shows
+        if remote and isinstance(answer.reduction, Balance):
+            shares = shares + answer.lookout.remote_shares()
+        elif remote and isinstance(answer.reduction, Reduction):
             passages = answer.reduction.passage_shares(answer.frame.vector)
             if len(answer.reduction.pins) == 1:
                 shares = shares + answer.lookout.remote_shares()
@@ -128,16 +140,7 @@ class Stationary:
         """
         pins = [each.reduction.places for each in (answer, other)]
         places = np.vstack([self.centres, *(each for each in pins if len(each) > 1)])
-        cells = answer.lookout.space.partition.whole.locator(places, NEAR_WALL)[0]
-        # A mean over the cell, since a centre may lie on an absorbing wall.
-        first, second = (
-            space.partition.collect(np.vecdot(space.values(vector), space.weights))[
-                cells[cells >= 0]
-            ]
-            for space, vector in (
-                (each.lookout.space, each.frame.vector) for each in (answer, other)
-            )
-        )
+        first, second = (s.lookout.space.around(s.frame.vector, places) for s in (answer, other))
         apart = ~(np.abs(first - second) < AGREEMENT * first) & (len(places) > 1)
         return float(apart.any())
 

@@ -17,7 +17,8 @@ from fpsolve.solvers.reduction import MOST_PINS, Reduction
 from fpsolve.spaces.coefficients import sampled
 from fpsolve.spaces.field import Scaled
 from fpsolve.spaces.generator import Generator
-from fpsolve.spaces.space import Space
+from fpsolve.spaces.mesh_space import MeshSpace
+from fpsolve.spaces.operator import Operator
 
 type Region = Formula | str  # a condition, or the name of a group of the mesh
 
@@ -31,7 +32,8 @@ class Transitions(RareTask):
     sets: tuple[Region, Region]
     probes: Floats
 
-    def answer(self, generator: Generator) -> Answer:
+    def answer(self, operator: Operator) -> Answer:
+        generator = self.generator(operator)
         space, steady = generator.space, None
         (a, missed_a), (b, missed_b) = (_members(space, each) for each in self.sets)
         _require_apart(space, a, b)
@@ -78,7 +80,7 @@ class Transitions(RareTask):
         )
 
 
-def _members(space: Space, region: Region) -> tuple[Floats, Floats]:
+def _members(space: MeshSpace, region: Region) -> tuple[Floats, Floats]:
     """A 1 at each of a set's nodes; and the volume in each cell that is on the wrong side."""
     partition, mesh, missed = space.partition, space.partition.whole, np.zeros(len(space.weights))
     inside, on_wall = np.zeros(len(mesh.cells), bool), np.zeros(len(mesh.boundary), bool)
@@ -97,7 +99,7 @@ def _members(space: Space, region: Region) -> tuple[Floats, Floats]:
     return np.sign(space.numbering.scatter(held.astype(float))), missed
 
 
-def _require_apart(space: Space, a: Floats, b: Floats) -> None:
+def _require_apart(space: MeshSpace, a: Floats, b: Floats) -> None:
     for name, members in (("a", a), ("b", b)):
         if not space.dot(members, members):
             raise InputError(f"committor.{name}: it holds no part of the domain.")

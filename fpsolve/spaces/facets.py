@@ -33,17 +33,30 @@ class Facets:
 
     def __init__(self, element: Element, cells: Cells, opposite: Ints) -> None:
         reference, weights, values, slopes = _tables(element)
-        self._element, self._opposite = element, opposite
-        self._values, self._slopes = values, slopes
-        self.points = cells.points(reference[opposite])
-        jacobians = cells.jacobians(reference[opposite])
+        self._opposite, self._values, self._slopes = opposite, values, slopes
+        self.reference = reference[opposite]
+        self.points = cells.points(self.reference)
+        jacobians = cells.jacobians(self.reference)
         self._inverses = np.linalg.inv(jacobians)
         inward = np.vecmat(barycentric_slopes(cells.dim)[opposite, None], self._inverses)
         self._closeness = np.linalg.norm(inward, axis=-1)  # 1 / the cell's height
         self.normals = -inward / self._closeness[..., None]
         self.weights = weights * self._closeness * np.abs(determinant(jacobians))
         # A hair inside, a coefficient with a step on the wall has the value that counts.
-        self._inside = cells.points(reference[opposite] + 1e-13 * (0.25 - reference[opposite]))
+        self._inside = cells.points(self.reference + 1e-13 * (0.25 - self.reference))
+        # Twice the constant of the trace inequality, for each facet that the cell may have here.
+        degree, dim = element.degree, element.dim
+        self.penalties = 2 * (dim + 1) * degree * (degree + dim - 1) * self._closeness
+
+    @property
+    def values(self) -> Floats:
+        """Of the basis: (facets, points, nodes)."""
+        return self._values[self._opposite]
+
+    @property
+    def slopes(self) -> Floats:
+        """In reference coordinates: (facets, points, axes, nodes)."""
+        return self._slopes[self._opposite]
 
     def matrices(
         self, equation: Equation, wall: Wall | None, tilt: tuple[Floats, Floats] | None = None
@@ -54,12 +67,11 @@ class Facets:
         factor for the penalty, which a steep weight needs.
         """
         weights, stiffer = tilt or (1.0, 1.0)
-        degree, dim = self._element.degree, self._element.dim
         speeds = np.vecdot(equation.velocity(self._inside), self.normals)
         outflow = np.maximum(np.nan_to_num(speeds, posinf=0), 0) * (tilt is None)
         conormals = np.matvec(coefficients.diffusion(equation, self.points), self.normals)
         across = np.vecdot(conormals, self.normals)
-        values = self._values[self._opposite]
+        values = self.values
         tests = values.swapaxes(1, 2) * (self.weights * weights)[:, None]
         if wall is None:
             return tests * outflow[:, None] @ values
@@ -67,10 +79,9 @@ class Facets:
             rates = wall.rate.require_finite(wall.rate(self.points), self.points)
             silent = (across * self._closeness <= 1e-12 * outflow) & (rates > 0)
             return tests * np.where(silent, outflow, rates)[:, None] @ values
-        # Twice the constant of the trace inequality, for each facet that the cell may have here.
-        penalty = 2 * (dim + 1) * degree * (degree + dim - 1) * self._closeness * across * stiffer
+        penalty = self.penalties * across * stiffer
         directions = np.matvec(self._inverses, conormals)
-        fluxes = tests @ np.vecmat(directions, self._slopes[self._opposite])
+        fluxes = tests @ np.vecmat(directions, self.slopes)
         return tests * (outflow + penalty)[:, None] @ values - fluxes - fluxes.swapaxes(1, 2)
 
 

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from fpsolve.arrays import Floats, Ints
-from fpsolve.spaces.space import Space
+from fpsolve.spaces.mesh_space import MeshSpace
 
 
 @dataclass(frozen=True, eq=False)
 class Scaled:
     """In each cell, a polynomial times exp(that cell's logarithm - U)."""
 
-    space: Space
+    space: MeshSpace
     nodal: Floats  # (cells, nodes)
     logs: Floats | float = 0.0
     heights: Callable[[Floats], Floats] | None = None  # U; zero if there is none
 
     @classmethod
-    def of(cls, space: Space, vector: Floats, log: float = 0.0) -> "Scaled":
+    def of(cls, space: MeshSpace, vector: Floats, log: float = 0.0) -> "Scaled":
         return cls(space, space.numbering.gather(vector), log)
 
     def in_cells(self, reference: Floats) -> Floats:

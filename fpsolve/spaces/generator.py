@@ -19,7 +19,8 @@ from fpsolve.arrays import Floats, Ints
 from fpsolve.meshing.patches import batches
 from fpsolve.parallel import together, total
 from fpsolve.spaces import coefficients
-from fpsolve.spaces.operator import KILLED, Operator, Solve
+from fpsolve.spaces.mesh_operator import MeshOperator
+from fpsolve.spaces.operator import KILLED, Solve
 from fpsolve.spaces.weak_form import Batch, Form
 
 # In one cell, log rho is followed down by the first, plus the second times the degree. Below that,
@@ -38,7 +39,7 @@ class Piece(NamedTuple):
 class Generator:
     """Every method is collective. `floors` has each cell's least U, or zero if not `tilted`."""
 
-    def __init__(self, operator: Operator, tilted: bool) -> None:
+    def __init__(self, operator: MeshOperator, tilted: bool) -> None:
         self.operator, self.space, self.tilted = operator, operator.space, tilted
         space, followed = operator.space, RANGE[0] + RANGE[1] * operator.space.degree
         self.floors, self.rises = np.zeros(len(space.weights)), np.zeros(space.weights.shape)

@@ -1,19 +1,20 @@
 """Cells cut into equal subcells, in which particles are counted and densities integrated."""
 
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.meshing.cells import barycentric, quadrature, subdivision
 from fpsolve.meshing.patches import batches
-from fpsolve.spaces.space import Space
+from fpsolve.spaces.mesh_space import MeshSpace
 
 
 class Subcells:
     """Arrays have one entry for each of this rank's subcells, cell by cell."""
 
-    def __init__(self, space: Space, about: float) -> None:
+    def __init__(self, space: MeshSpace, about: float) -> None:
         self.space, partition = space, space.partition
         self._parts = max(1, round((about / partition.cell_count) ** (1 / partition.dim)))
         self._pieces = subdivision(partition.dim, self._parts)
@@ -34,7 +35,7 @@ class Subcells:
 
     @cached_property
     def volumes(self) -> Floats:
-        return self.integrals(np.ones(self.space.numbering.owned))
+        return self.integrals(np.ones(self.space.owned))
 
     def integrals(self, vector: Floats) -> Floats:
         by_cell = self.space.numbering.gather(vector)
@@ -54,10 +55,32 @@ class Subcells:
         counts = np.zeros(len(partition.cells) * self.per_cell, np.int64)
         most = max(partition.comm.allgather(len(points)))
         for batch in batches(most, 1, 1_000_000):
-            _, cells, reference = partition.locate(partition.deliver(points[batch]))
-            pieces = _lookup(partition.dim, self._parts)[_keys(reference, self._parts)]
-            counts += np.bincount(cells * self.per_cell + pieces, minlength=len(counts))
+            found = self.locate(partition.deliver(points[batch]))
+            counts += np.bincount(found[found >= 0], minlength=len(counts))
         return counts
+
+    def locate(self, points: Floats) -> Ints:
+        """The subcell of each point, or -1 if it is in none of this rank's."""
+        rows, cells, reference = self.space.partition.locate(points)
+        pieces = _lookup(reference.shape[1], self._parts)[_keys(reference, self._parts)]
+        found = np.full(len(points), -1)
+        found[rows] = cells * self.per_cell + pieces
+        return found
+
+    def basis_integrals(self) -> Floats:
+        """(cells, their subcells, their nodes)."""
+        measures = self.space.partition.cells.measures(self._reference)
+        measures = np.broadcast_to(measures, (len(measures), len(self._reference)))
+        weights = measures.reshape(len(measures), self.per_cell, -1) * self._weights
+        return np.einsum("csk,skn->csn", weights, self._table)
+
+
+class Binned(NamedTuple):
+    """On each subcell: a density's integral, and the share of the particles."""
+
+    subcells: Subcells
+    chances: Floats
+    shares: Floats
 
 
 def _keys(reference: Floats, parts: int) -> Ints:

@@ -57,7 +57,32 @@ class Method:
             return list(self.choices)
         chosen = self.overrides.get("pc_type")
         base = self.choices[0] if chosen is None else DIRECT if chosen == "lu" else INCOMPLETE
-        return [{**base, **self.overrides}]
+        return [base]
+
+
+def make_ksp(
+    matrix: PETSc.Mat, options: Mapping[str, object], overrides: Mapping[str, object]
+) -> PETSc.KSP:
+    """The `overrides` are the user's."""
+    ksp, database = PETSc.KSP().create(matrix.comm), PETSc.Options("fpsolve_")
+    ksp.setOptionsPrefix("fpsolve_")
+    ksp.setOperators(matrix)
+    options = {**options, **overrides}
+    try:
+        for name, value in options.items():
+            database[name] = value
+        ksp.setFromOptions()
+        ksp.setUp()
+        ksp.setUpOnBlocks()
+    except PETSc.Error as error:
+        cause = str(error).splitlines()[-1]
+        if overrides:
+            raise InputError(f"numerics.petsc: PETSc refused these options: {cause}") from None
+        raise SolverError(f"PETSc could not set up its solver: {cause}") from error
+    finally:
+        for name in options:
+            del database[name]
+    return ksp
 
 
 class LinearSolver:
@@ -69,7 +94,7 @@ class LinearSolver:
         self._scale = 1 / (matrix.norm(PETSc.NormType.INFINITY) or 1.0)
         matrix.scale(self._scale)
         self._overrides, self._choices = method.overrides, method.options()
-        self._ksp = self._set_up(self._choices.pop(0))
+        self._ksp = make_ksp(self._matrix, self._choices.pop(0), self._overrides)
 
     def __call__(self, load: Floats, accuracy: float) -> Floats:
         self._load.array[:] = self._scale * load
@@ -82,7 +107,7 @@ class LinearSolver:
             if not self._choices:
                 raise SolverError(f"the linear solver failed (KSPConvergedReason {reason})")
             self._ksp.destroy()
-            self._ksp = self._set_up(self._choices.pop(0))
+            self._ksp = make_ksp(self._matrix, self._choices.pop(0), self._overrides)
         if self._overrides:
             self._check_residual(max(accuracy, 1e-5))
         return self._solution.array_r
@@ -91,26 +116,6 @@ class LinearSolver:
         """Free the factors now: in parallel, PETSc puts off what the garbage collector drops."""
         for item in (self._ksp, self._matrix, self._solution, self._load):
             item.destroy()
-
-    def _set_up(self, options: Mapping[str, object]) -> PETSc.KSP:
-        ksp, database = PETSc.KSP().create(self._matrix.comm), PETSc.Options("fpsolve_")
-        ksp.setOptionsPrefix("fpsolve_")
-        ksp.setOperators(self._matrix)
-        try:
-            for name, value in options.items():
-                database[name] = value
-            ksp.setFromOptions()
-            ksp.setUp()
-            ksp.setUpOnBlocks()
-        except PETSc.Error as error:
-            cause = str(error).splitlines()[-1]
-            if self._overrides:
-                raise InputError(f"numerics.petsc: PETSc refused these options: {cause}") from None
-            raise SolverError(f"PETSc could not set up its solver: {cause}") from error
-        finally:
-            for name in options:
-                del database[name]
-        return ksp
 
     def _check_residual(self, accuracy: float) -> None:
         """With options such as `preonly` and `jacobi`, PETSc reports success whatever it got."""

@@ -1,7 +1,7 @@
 """Integrals of points and formulas against a space's basis."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,16 +15,12 @@ from fpsolve.parallel import together, total
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.initial import NO_MASS, require_density
 from fpsolve.problem.problem import Start
-from fpsolve.spaces.space import Space
+from fpsolve.spaces.space import Inspect, Projection, Space
+
+if TYPE_CHECKING:
+    from fpsolve.spaces.mesh_space import MeshSpace
 
 HIGHEST_RULE = {1: 60, 2: 30, 3: 15}  # beyond these, rules have several times as many points
-
-
-@dataclass(frozen=True, eq=False)
-class CellLoads:
-    signed: Floats  # (cells, nodes)
-    absolute: Floats  # the same for the function's absolute value
-    errors: Floats  # of its integral over each cell
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +32,7 @@ class StartLoad:
 
 def start_load(space: Space, start: Start | None, tolerance: float) -> StartLoad:
     """With no start, the load is zero."""
-    landscape, errors = space.equation.landscape, np.zeros(len(space.partition.cells))
+    landscape, errors = space.equation.landscape, np.zeros(len(space.cell_volumes))
     heights = [-np.inf]
     if start is None:
         return StartLoad(0 * space.ones, errors, np.inf)
@@ -51,8 +47,8 @@ def start_load(space: Space, start: Start | None, tolerance: float) -> StartLoad
         climb(points[shares > 1e-4 * tolerance])
 
     if isinstance(start, Formula):
-        loads = formula_loads(space, start, tolerance, check)
-        vector, errors = space.numbering.scatter(loads.signed), loads.errors
+        found = space.project(start, tolerance, check)
+        vector, errors = space.load(found.signed), found.errors(np.ones(()))
     else:
         vector = space.point_load(start)
         climb(start[None])
@@ -65,16 +61,10 @@ def start_load(space: Space, start: Start | None, tolerance: float) -> StartLoad
     return StartLoad(vector / mass, errors / mass, float(highest))
 
 
-def formula_loads(
-    space: Space,
-    formula: Formula,
-    tolerance: float,
-    inspect: Callable[[Floats, Floats], None] | None = None,
-) -> CellLoads:
-    """With cells subdivided where the formula has a peak or a step.
-
-    `inspect` is shown the quadrature points, and each one's share of the integral.
-    """
+def project(
+    space: "MeshSpace", formula: Formula, tolerance: float, inspect: Inspect | None
+) -> Projection:
+    """With cells subdivided where the formula has a peak or a step."""
     element, cells = space.element, space.partition.cells
     degree = min(max(2 * element.degree + 2, 8), HIGHEST_RULE[cells.dim])
     found = integrate(formula, cells, degree, tolerance, space.comm)
@@ -98,4 +88,9 @@ def formula_loads(
                     loads, owners[batch], weighted[batch] @ table.reshape(*reference.shape[:2], -1)
                 )
     errors = np.bincount(found.patches.owners, found.errors, len(cells))
-    return CellLoads(loads[:, 0], loads[:, 1], errors)
+    signed, absolute = loads.swapaxes(0, 1) @ element.projector.T / space.weights
+    if all(space.comm.allgather(np.array_equal(loads[:, 0], loads[:, 1]))):
+        absolute = signed
+    return Projection(
+        signed, absolute, lambda values: errors * np.abs(np.atleast_2d(values)).max(1)
+    )

@@ -1,21 +1,18 @@
 """The stiffness operator K at one time, with what it loses and what comes back."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from fpsolve.arrays import Bools, Floats, Ints
+from fpsolve.arrays import Bools, Floats
 from fpsolve.meshing.cut import Cut
-from fpsolve.parallel import together, total
 from fpsolve.problem.equation import Equation
-from fpsolve.problem.formula import Stack
-from fpsolve.spaces.coefficients import sampled
-from fpsolve.spaces.condensation import CondensedSolver
 from fpsolve.spaces.space import Space
-from fpsolve.spaces.weak_form import Batch, Form
 
 # (load, the relative residual that would do) -> vector
 type Solve = Callable[[Floats, float], Floats]
@@ -24,7 +21,7 @@ KILLED, CUT = -2, -1  # the last two sinks; the equation's exits come before the
 
 
 @dataclass(frozen=True, eq=False)
-class Operator:
+class Operator(ABC):
     """M dq/dt + K q = 0, where the integral of K q is the flux into the sinks that return nothing.
 
     The sinks are the walls that let mass out, the killing, and the outflow through a cut, which
@@ -33,188 +30,65 @@ class Operator:
 
     space: Space
     time: float = 0.0
-    ceiling: float = np.inf
     cut: Cut | None = None
     home: Floats | None = None
 
-    def at(self, time: float) -> "Operator":
-        return replace(self, time=time) if self.space.equation.timed else self
+    @property
+    @abstractmethod
+    def sinks(self) -> Floats:
+        """Rows whose products with a vector are its fluxes into the sinks."""
 
-    def confined(self, energy: float, chance: float) -> "Operator":
+    @property
+    @abstractmethod
+    def lets_out(self) -> bool:
+        """Whether the drift may flow out through the cut."""
+
+    @abstractmethod
+    def product(self, vector: Floats) -> Floats:
+        """K q."""
+
+    @abstractmethod
+    def shifted_solver(
+        self, shift: float, transposed: bool = False
+    ) -> AbstractContextManager[Solve]:
+        """Solves (M + shift K) q = load."""
+
+    @abstractmethod
+    def circulation(self, vector: Floats, axis: int) -> tuple[float, float]:
+        """A steady state's mean velocity round a periodic axis, and the scale of its error."""
+
+    def confined(self, energy: float, chance: float) -> Self:
         """For a density that starts below `energy`, and so climbs far above it only by `chance`."""
-        if (landscape := self.space.equation.landscape) is None:
-            return self
-        return replace(self, ceiling=energy + landscape.temperature * (30 - np.log(chance)))
+        return self
+
+    def balanced(self, vector: Floats, shift: float, load: Floats) -> Floats:
+        """A shifted solve's result, scaled so that its residual has no mass."""
+        space = self.space
+        wanted = space.dot(space.ones, load)
+        found = space.dot(space.volumes + shift * self.loss, vector)
+        return vector * (wanted / found if abs(wanted - found) < 0.01 * abs(found) else 1.0)
+
+    def at(self, time: float) -> Self:
+        return replace(self, time=time) if self.space.equation.timed else self
 
     @cached_property
     def equation(self) -> Equation:
         return self.space.equation.at(self.time)
 
     @cached_property
-    def sinks(self) -> Floats:
-        """Rows whose products with a vector are its fluxes into the sinks."""
-        space, element = self.space, self.space.element
-        rows = np.zeros((len(self.equation.exits) + 2, space.numbering.owned))
-        for sink, cells, matrices in self.facet_terms:
-            by_cell = np.zeros(space.numbering.cells.shape)
-            np.add.at(by_cell, cells, matrices.sum(1))
-            rows[sink] = space.numbering.scatter(by_cell)
-        if self.killing is not None:
-            rows[KILLED] = space.numbering.scatter(self.killing * space.weights @ element.values)
-        return rows
-
-    @cached_property
     def returning(self) -> Bools:
         """Which sinks put back what they take."""
         walls = [wall.reinject is not None for wall in self.equation.exits]
-        return np.array([*walls, False, CUT in self.space.facets])
+        return np.array([*walls, False, self.lets_out])
 
     @cached_property
     def returns(self) -> Floats:
         """For each of those, the load at which it does so."""
-        homes = [self.home] * int(self.returning[CUT])
+        homes = [self.home] * self.lets_out
         rows = [*self.space.reinjections, *(each for each in homes if each is not None)]
-        return np.reshape(rows, (len(rows), self.space.numbering.owned))
+        return np.reshape(rows, (len(rows), self.space.owned))
 
     @cached_property
     def loss(self) -> Floats:
         """The integral of K q is the product of this with q."""
         return self.sinks[~self.returning].sum(0)
-
-    def product(self, vector: Floats) -> Floats:
-        """K q. The coefficients are kept, for the next product."""
-        numbering = self.space.numbering
-        by_cell = self._cell_products(nodal := numbering.gather(vector))
-        for _, owners, terms in self.facet_terms:
-            np.add.at(by_cell, owners, np.matvec(terms, nodal[owners]))
-        load = numbering.scatter(by_cell)
-        if self.returning.any():
-            load -= self.space.dot(self.sinks[self.returning], vector) @ self.returns
-        return load
-
-    def circulation(self, vector: Floats, axis: int) -> tuple[float, float]:
-        """A steady state's mean velocity round a periodic axis, and the scale of its error.
-
-        The same flux passes every cross-section. Where the density is least, least of it cancels.
-        """
-        space, nodal = self.space, self.space.numbering.gather(vector)
-        (lower, upper), x = (
-            (ends[axis] for ends in space.partition.bounds),
-            space.partition.cells.points(space.element.nodes)[..., axis],
-        )
-        sections = lower + (upper - lower) * (np.arange(64) + 0.382) / 64
-        crossed = (x.min(1) < sections[:, None]) & (x.max(1) > sections[:, None])
-        best = int(space.dot(crossed, np.abs(nodal).max(1)).argmin())
-        flows = self._cell_products(nodal)[crossed[best]]
-        net, gross = total(
-            space.comm, [flows[x[crossed[best]] > sections[best]].sum(), np.abs(flows).sum()]
-        )
-        return -net * (upper - lower), (abs(net) + 1e-2 * gross + 1e-300) * (upper - lower)
-
-    def _cell_products(self, nodal: Floats) -> Floats:
-        by_cell = np.empty_like(nodal)
-        for numbers, form in self._kept_forms:
-            by_cell[numbers] = form.product(nodal[numbers])
-        return by_cell
-
-    @contextmanager
-    def shifted_solver(self, shift: float, transposed: bool = False) -> Iterator[Solve]:
-        """Solves (M + shift K) q = load."""
-        batches = self._matrices(1.0, shift)
-        matrices = ((cells, a.swapaxes(1, 2) if transposed else a) for cells, a in batches)
-        with self.solver(matrices, factors_first=False) as solve:
-            if not len(self.returns) or not shift:
-                yield solve
-                return
-            # Reinjection has low rank, and enters by Woodbury's formula.
-            fluxes, dot = shift * self.sinks[self.returning][: len(self.returns)], self.space.dot
-            fluxes, loads = (self.returns, fluxes) if transposed else (fluxes, self.returns)
-            spread = np.array([solve(load) for load in loads])
-            spread = np.linalg.solve(np.eye(len(spread)) - dot(spread, fluxes.T), spread)
-
-            def with_returns(load: Floats, accuracy: float) -> Floats:
-                vector = solve(load, accuracy)
-                return vector + dot(fluxes, vector) @ spread
-
-            yield with_returns
-
-    def pinned_solver(
-        self, pins: Floats, transposed: bool = False
-    ) -> tuple[closing[CondensedSolver], Floats]:
-        """For K with nothing returned, and with a further sink at each node where `pins` is 1.
-
-        Also gives each node's pace, the size of its entries of K. A pin takes its pace times q.
-        """
-        numbering = self.space.numbering
-        pinned, paces = numbering.gather(pins), np.zeros(numbering.cells.shape)
-
-        def matrices() -> Iterator[tuple[Ints, Floats]]:
-            for cells, a in self._matrices(0.0, 1.0):
-                paces[cells] = np.abs(a).max(2)
-                cell, node = np.nonzero(pinned[cells])
-                a[cell, node, node] += paces[cells[cell], node]
-                yield cells, a.swapaxes(1, 2) if transposed else a
-
-        return self.solver(matrices(), self.space.degree > 2), numbering.scatter(paces)
-
-    @cached_property
-    def killing(self) -> Floats | None:
-        """k at the quadrature points, if there is any."""
-        if not self.equation.kills:
-            return None
-        space, rate = self.space, Stack.of([self.equation.killing])
-        with together(space.comm):
-            return sampled(rate, space.element, space.partition.cells, space.points)[..., 0]
-
-    @cached_property
-    def facet_terms(self) -> list[tuple[int, Ints, Floats]]:
-        """For each sink with facets: its number, their cells, and their matrices."""
-        if not self.space.facets:
-            return []
-        walls = dict(enumerate(self.equation.exits))
-        with together(self.space.comm):
-            return [
-                (sink, cells, facets.matrices(self.equation, walls.get(sink)))
-                for sink, (cells, facets) in self.space.facets.items()
-            ]
-
-    @cached_property
-    def _kept_forms(self) -> list[tuple[Ints, Form]]:
-        forms = self._forms(self.space.kept_batches)
-        with together(self.space.comm):
-            return list(forms)
-
-    def _forms(self, batches: Iterable[Batch]) -> Iterator[tuple[Ints, Form]]:
-        """The call is collective, and what it returns is not."""
-        killing, rest = self.killing, (self.ceiling, self.cut)
-        return (
-            (
-                each.numbers,
-                Form(self.equation, each, 0.0 if killing is None else killing[each.numbers], *rest),
-            )
-            for each in batches
-        )
-
-    def _matrices(self, mass: float, stiffness: float) -> Iterator[tuple[Ints, Floats]]:
-        """Likewise."""
-        size, facet_terms = self.space.element.values.size, self.facet_terms
-        forms = self._forms(self.space.batches(size, max(200_000, 8 * size)))
-
-        def with_facets() -> Iterator[tuple[Ints, Floats]]:
-            for numbers, form in forms:
-                matrices = form.matrices(mass, stiffness)
-                for _, owners, terms in facet_terms:
-                    rows = np.minimum(np.searchsorted(numbers, owners), len(numbers) - 1)
-                    here = numbers[rows] == owners
-                    np.add.at(matrices, rows[here], stiffness * terms[here])
-                yield numbers, matrices
-
-        return with_facets()
-
-    def solver(
-        self, matrices: Iterable[tuple[Ints, Floats]], factors_first: bool
-    ) -> closing[CondensedSolver]:
-        space = self.space
-        method = space.method.factors_first() if factors_first else space.method
-        shared = space.element.shared
-        return closing(CondensedSolver(space.numbering, shared, matrices, space.comm, method))

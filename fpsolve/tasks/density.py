@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fpsolve.arrays import Floats
-from fpsolve.errors import InputError, shorten
+from fpsolve.errors import InputError, shorten, suggest
 from fpsolve.meshing.gibbs import Gibbs
+from fpsolve.problem.values import integer
 from fpsolve.solvers.assessment import Estimate, SteadyEstimate
 from fpsolve.spaces.operator import KILLED
+from fpsolve.spaces.product.space import ProductSpace
+from fpsolve.spaces.product.voxels import voxel_means
 from fpsolve.tasks.setting import Setting
 
 if TYPE_CHECKING:
@@ -58,7 +61,7 @@ class Density:
         """The L1 distance from exp(-E/D) / Z, or None if there is no such state."""
         if (gibbs := self.gibbs()) is None:
             return None
-        values = gibbs(self.space.points)
+        values = gibbs.of_energy(self.space.sample(gibbs.landscape))
         elsewhere = abs(1 - self.space.integral(values))
         return min(
             2.0, self.space.integral(np.abs(self.space.values(self.vector) - values)) + elsewhere
@@ -72,8 +75,34 @@ class Density:
     def function(self) -> "dolfinx.fem.Function":
         return self.space.function(self.vector)
 
+    def marginal(self, *variables: str, bins: int = 64) -> tuple[list[Floats], Floats]:
+        """On a product, for up to three variables: each one's bin edges, and the bins' means."""
+        space, axes = self._product("marginal", variables)
+        if not 1 <= len(set(variables)) == len(variables) <= 3:
+            raise InputError("marginal: expected one, two or three different variables.")
+        bins = integer(bins, "bins", 1, 10 ** (6 // len(axes)))
+        means = voxel_means(space, self.vector, tuple(sorted(axes)), bins)
+        edges = np.linspace(*space.bounds, bins + 1).T[axes]
+        return list(edges), np.maximum(means, 0).transpose(np.argsort(np.argsort(axes)))
+
+    def marginal_function(self, variable: str) -> "dolfinx.fem.Function":
+        """On a product, the marginal on the factor that has this variable; each rank has it all."""
+        space, (axis,) = self._product("marginal_function", [variable])
+        n = space.owners[axis]
+        return space.factors[n].space.function(space.marginal(self.vector, {n: None}))
+
+    def _product(self, key: str, variables: Sequence[str]) -> tuple[ProductSpace, list[int]]:
+        """The space, and the variables' axes."""
+        names = self.setting.equation.variables
+        if not isinstance(self.space, ProductSpace) or not self.setting.region.is_product:
+            raise InputError(f"{key}: it is for a product, or a box of more than three axes.")
+        for name in map(str, variables):
+            if name not in names:
+                raise InputError(f'{key}: "{name}" is not a variable. {suggest(name, names)}')
+        return self.space, list(map(names.index, variables))
+
     def plot(self, axes: "Axes | None" = None) -> "Axes":
-        """The density, or in 3D its marginal on the first two variables."""
+        """The density, or from 3D on its marginal on the first two variables."""
         from fpsolve.tasks.pictures import draw_density  # matplotlib is slow to import
 
         return draw_density(self, axes)

@@ -5,19 +5,19 @@ domain.
 """
 
 from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Field, Floats
 from fpsolve.errors import InputError
 from fpsolve.solvers.rare import Answer
 from fpsolve.spaces.field import Scaled
 from fpsolve.spaces.operator import KILLED
 from fpsolve.tasks.setting import Setting
 
-# Reference points -> the values there in each of a rank's cells.
-type Sampled = Callable[[Floats], Floats]
+type Show = Callable[[Any], Floats]  # a field -> its values on some grid
 
 
 def within_range(logs: Floats) -> Floats:
@@ -31,12 +31,15 @@ class Events:
         self.error_estimate, self.cause = answer.error, answer.cause
         self.unknowns, self.degree = self.space.size, self.space.degree
 
-    @property
-    def arrays(self) -> dict[str, Sampled]:
+    def arrays(self, show: Show) -> dict[str, Floats]:
         """The fields, by their names in ParaView."""
         raise NotImplementedError
 
-    def _at(self, field: Scaled, points: ArrayLike) -> Floats:
+    def arrays_at(self, reference: Floats) -> dict[str, Floats]:
+        """On one mesh, at these reference points of each of a rank's cells."""
+        return self.arrays(lambda field: field.in_cells(reference))
+
+    def _at(self, field: Field, points: ArrayLike) -> Floats:
         return field(self.setting.points(points))
 
 
@@ -61,14 +64,13 @@ class Spectrum(Events):
             raise InputError("spectrum: nothing is lost, so use the steady state instead.")
         return np.maximum(self.mode(0, points), 0)
 
-    @property
-    def arrays(self) -> dict[str, Sampled]:
-        found: dict[str, Sampled] = {}
+    def arrays(self, show: Show) -> dict[str, Floats]:
+        found = {}
         for name, field in self._fields.items():
             part, number = name.split()
-            found[f"mode_{int(number) + 1}" + "_imaginary" * (part != "mode")] = field.in_cells
+            found[f"mode_{int(number) + 1}" + "_imaginary" * (part != "mode")] = show(field)
         if self.setting.equation.drains and found:
-            found["quasi_stationary"] = lambda at: np.maximum(found["mode_1"](at), 0)
+            found["quasi_stationary"] = np.maximum(found["mode_1"], 0)
         return found
 
 
@@ -97,10 +99,9 @@ class Passage(Events):
             raise InputError(f'passage: "{wall}" is none of the exits {", ".join(self._sinks)}.')
         return np.clip(self._at(self._fields[f"sink {self._sinks[wall]}"], points), 0, 1)
 
-    @property
-    def arrays(self) -> dict[str, Sampled]:
-        def clipped(name: str, most: float) -> Sampled:
-            return lambda at: np.clip(self._fields[name].in_cells(at), 0, most)
+    def arrays(self, show: Show) -> dict[str, Floats]:
+        def clipped(name: str, most: float) -> Floats:
+            return np.clip(show(self._fields[name]), 0, most)
 
         found = {name: clipped(name, np.finfo(float).max) for name in ("mean_time", "std_time")}
         sinks = {f"splitting_{name}": sink for name, sink in self._sinks.items()}
@@ -125,15 +126,14 @@ class Committor(Events):
         """The chance of having last been in a, not b."""
         return self._backward(lambda field: self._at(field, points))
 
-    @property
-    def arrays(self) -> dict[str, Sampled]:
-        return {
-            "forward": lambda at: np.clip(self._fields["forward"].in_cells(at), 0, 1),
-            "backward": lambda at: self._backward(lambda field: field.in_cells(at)),
-            "reactive_current": self._current,
-        }
+    def arrays(self, show: Show) -> dict[str, Floats]:
+        forward = np.clip(show(self._fields["forward"]), 0, 1)
+        return {"forward": forward, "backward": self._backward(show)}
 
-    def _backward(self, values: Callable[[Scaled], Floats]) -> Floats:
+    def arrays_at(self, reference: Floats) -> dict[str, Floats]:
+        return super().arrays_at(reference) | {"reactive_current": self._current(reference)}
+
+    def _backward(self, values: Show) -> Floats:
         if "steady" not in self._fields:  # the flow is reversible
             return np.clip(1 - values(self._fields["forward"]), 0, 1)
         last_in_a, steady = (values(self._fields[name]) for name in ("from_a", "steady"))
@@ -142,9 +142,9 @@ class Committor(Events):
 
     def _current(self, reference: Floats) -> Floats:
         """Of the paths that come from a, and go on to b."""
-        equation, fields = self.setting.equation, self._fields
+        equation, fields = self.setting.equation, cast(dict[str, Scaled], self._fields)
         points, slopes = (
-            self.space.partition.cells.points(reference),
+            fields["forward"].space.partition.cells.points(reference),
             fields["changes"].slopes(reference),
         )
         if "steady" not in fields:

@@ -3,22 +3,24 @@
 import logging
 import math
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError
-from fpsolve.parallel import one_thread, total
+from fpsolve.parallel import Comm, one_thread, total
 from fpsolve.particles.dynamics import BlowUpError, Dynamics
+from fpsolve.particles.mixing import own_time, typical_exit_time
 from fpsolve.particles.schedule import Schedule
 from fpsolve.particles.step_size import choose_step
 from fpsolve.particles.stepping import Leg
 from fpsolve.particles.swarm import ALIVE, FATE, KILLED, PLACE, WHEN, Stream
+from fpsolve.problem.problem import Problem
 from fpsolve.problem.timetable import Timetable
 from fpsolve.problem.values import Number
 from fpsolve.tasks.ensemble import Run
 from fpsolve.tasks.events import Passage
+from fpsolve.tasks.rare import check_passage
 from fpsolve.tasks.setting import Setting
 from fpsolve.tasks.simulate import COUNT, MOST_STEPS, Simulator
 
@@ -29,16 +31,19 @@ MOST_WORK = 2e11  # steps on one rank: a good part of an hour
 
 @one_thread()
 def simulate_passage(
-    passage: Passage,
+    passage: Passage | Problem,
     *,
     count: int = COUNT,
     seed: int = 0,
     scheme: str = "auto",
     step: Number | None = None,
+    comm: Comm | None = None,
 ) -> "Exits":
     """Langevin particles from the initial law, each until it leaves."""
+    if isinstance(passage, Problem):
+        return Chase(Simulator(Setting.of(passage, comm), count, seed, scheme, step), None).run()
     if not isinstance(passage, Passage):
-        raise InputError("simulate_passage: expected the result of first_passage.")
+        raise InputError("simulate_passage: expected the result of first_passage, or a Problem.")
     return Chase(Simulator(passage.setting, count, seed, scheme, step), passage).run()
 
 
@@ -82,24 +87,31 @@ class Exits:
 
 
 class Chase:
-    """Making one refuses at once what would take too long."""
+    """Making one refuses at once what would take too long. With no `passage`, pilots tell that."""
 
-    def __init__(self, simulator: Simulator, passage: Passage) -> None:
-        self._simulator, self._passage, self.setting = simulator, passage, simulator.setting
-        self._equation = self.setting.equation.once_through()
+    def __init__(self, simulator: Simulator, passage: Passage | None) -> None:
+        self._simulator, self.setting = simulator, simulator.setting
+        setting, self._equation = self.setting, self.setting.equation.once_through()
+        points, crossing = setting.starts, np.inf
+        if passage is not None:
+            points = np.vstack([points, passage.space.landmarks])
+            crossing = passage.space.diffusion_time()
+        self._own_time = own_time(self._equation, setting.region, points, crossing)
+        if passage is None:
+            check_passage(setting)
+            dynamics = simulator.dynamics(points, setting.timetable(1.0), self._equation)
+            self._mean = typical_exit_time(
+                dynamics, setting.sampler, simulator.step or self._own_time / 10
+            )
+            self._log_mean, spread = math.log(self._mean), 10 * self._mean
+        else:
+            self._mean, spread = np.nan_to_num(
+                [passage.mean_time, passage.std_time], nan=np.inf, posinf=np.inf
+            )
+            self._log_mean = passage.log_mean_time
         # Even the last of many particles has left after this, if the tail is exponential.
-        self._mean = passage.mean_time if np.isfinite(passage.mean_time) else np.inf
-        self._last = self._mean + np.nan_to_num(passage.std_time, nan=np.inf) * math.log(
-            10 * simulator.count
-        )
+        self._last = self._mean + spread * math.log(10 * simulator.count)
         self._require_reachable(simulator.step or self._own_time)
-
-    @cached_property
-    def _own_time(self) -> float:
-        """In which the drift changes, or noise crosses the domain: no step is longer."""
-        points = np.vstack([self.setting.starts, self._passage.space.partition.landmarks])
-        stiffness = np.abs(np.nan_to_num(self._equation.drift.jacobian(points))).max((1, 2))
-        return min(1 / max(np.median(stiffness), 1e-300), self._passage.space.diffusion_time())
 
     def run(self) -> Exits:
         simulator, setting = self._simulator, self.setting
@@ -145,7 +157,7 @@ class Chase:
     def _require_reachable(self, step: float) -> None:
         count, ranks = self._simulator.count, self.setting.comm.size
         if self._last / step > MOST_STEPS or count * self._mean / step > MOST_WORK * ranks:
-            digits = self._passage.log_mean_time / math.log(10)
+            digits = self._log_mean / math.log(10)
             mean = f"{10 ** (digits % 1):.3g}e{math.floor(digits)}"
             raise InputError(
                 f"particles: the mean time to leave is {mean}, so each particle would need over "

@@ -9,7 +9,12 @@ import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.parallel import total
+from fpsolve.spaces.product.field import ProductField
+from fpsolve.spaces.product.space import ProductSpace
+from fpsolve.spaces.product.voxels import voxel_means
 from fpsolve.tasks.events import Committor, Events, Passage, Spectrum
+from fpsolve.tasks.marginals import BINS as MARGINAL_BINS
+from fpsolve.tasks.marginals import Marginals
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,6 +23,7 @@ if TYPE_CHECKING:
     from fpsolve.tasks.density import Density
     from fpsolve.tasks.ensemble import Snapshot
 
+PICTURES = 4  # of a transient, in a report
 PIXELS = {1: 600, 2: 180, 3: 54}
 BINS = {1: 60, 2: 60, 3: 36}
 
@@ -33,7 +39,7 @@ class Picture:
     @classmethod
     def of_density(cls, density: "Density") -> "Picture":
         """Collective. The window is the mesh's box, unless the density fills little of it."""
-        lower, upper = density.space.partition.bounds
+        lower, upper = density.space.bounds
         window = np.column_stack([lower, upper])
         reach = 4.5 * np.sqrt(np.abs(np.diag(density.covariance)))
         near = np.clip(
@@ -69,27 +75,65 @@ class Picture:
         sums = np.nansum(self.values, others) * volume
         return np.where(np.isnan(self.values).all(others), np.nan, sums)
 
-    def curve(self, axis: int) -> tuple[Floats, Floats]:
-        return _centres(self.window[axis], self.values.shape[axis]), self.marginal(axis)
 
-    def image(self, axes: "Axes", highest: float | None = None, lowest: float = 0) -> "AxesImage":
-        """The marginal on the first two variables."""
-        (left, right), (bottom, top) = self.window[:2]
-        axes.set(xlabel=self.variables[0], ylabel=self.variables[1])
-        return axes.imshow(
-            self.marginal(0, 1).T,
-            origin="lower",
-            extent=(left, right, bottom, top),
-            aspect="equal" if 1 / 3 < (right - left) / (top - bottom) < 3 else "auto",
-            vmin=lowest,
-            cmap="RdBu_r" if lowest else None,
-            vmax=highest,
-            interpolation="nearest",
-        )
+type AnyPicture = Picture | Marginals
+
+
+def picture_of(density: "Density") -> AnyPicture:
+    """Collective."""
+    if isinstance(density.space, ProductSpace):
+        return Marginals.of_vector(density.space, density.vector)
+    return Picture.of_density(density)
+
+
+def curve(picture: AnyPicture, axis: int) -> tuple[Floats, Floats]:
+    values = picture.marginal(axis)
+    return _centres(picture.window[axis], len(values)), values
+
+
+def image(
+    picture: AnyPicture,
+    axes: "Axes",
+    highest: float | None = None,
+    lowest: float = 0,
+    pair: tuple[int, int] = (0, 1),
+) -> "AxesImage":
+    """The marginal on a pair of variables."""
+    (left, right), (bottom, top) = picture.window[list(pair)]
+    axes.set(xlabel=picture.variables[pair[0]], ylabel=picture.variables[pair[1]])
+    values = picture.marginal(*sorted(pair))
+    return axes.imshow(
+        values.T if pair[0] < pair[1] else values,
+        origin="lower",
+        extent=(left, right, bottom, top),
+        aspect="equal" if 1 / 3 < (right - left) / (top - bottom) < 3 else "auto",
+        vmin=lowest,
+        cmap="RdBu_r" if lowest else None,
+        vmax=highest,
+        interpolation="nearest",
+    )
+
+
+def plane_values(field: ProductField, axes: tuple[int, int]) -> Floats:
+    """Over the cells of a regular grid: a density's marginal, or another function's section."""
+    space, bins = field.space, MARGINAL_BINS[2]
+    if field.through is None:
+        return voxel_means(space, field.vector, axes, bins)
+    points, window = np.tile(field.through, (bins, bins, 1)), np.column_stack(space.bounds)
+    points[..., axes[0]] = _centres(window[axes[0]], bins)[:, None]
+    points[..., axes[1]] = _centres(window[axes[1]], bins)
+    return field(points.reshape(bins**2, -1)).reshape(bins, bins)
 
 
 def event_pictures(found: Events) -> dict[str, Picture]:
     """The main fields, by their titles. In 3D, halfway along the last axis. Collective."""
+    if isinstance(found.space, ProductSpace):
+        window, variables = (
+            np.column_stack(found.space.bounds)[:2],
+            found.setting.equation.variables,
+        )
+        arrays = list(found.arrays(lambda field: plane_values(field, (0, 1))).items())[:4]
+        return {name: Picture(window, values, variables[:2]) for name, values in arrays}
     fields: dict[str, Callable[[Floats], Floats]] = {}
     if isinstance(found, Spectrum):
         fields = {
@@ -101,7 +145,7 @@ def event_pictures(found: Events) -> dict[str, Picture]:
             fields[f"chance of {name}"] = partial(found.splitting_at, name)
     elif isinstance(found, Committor):
         fields = {"forward committor": found, "backward committor": found.backward}
-    window = np.column_stack(found.space.partition.bounds)
+    window = np.column_stack(found.space.bounds)
     axes = [
         _centres(ends, PIXELS[min(len(window), 2)] if n < 2 else 1) for n, ends in enumerate(window)
     ]
@@ -116,16 +160,16 @@ def event_pictures(found: Events) -> dict[str, Picture]:
 
 
 def draw_density(density: "Density", axes: "Axes | None") -> "Axes":
-    picture = Picture.of_density(density)
+    picture = picture_of(density)
     if axes is None:
         from matplotlib import pyplot
 
         axes = pyplot.subplots()[1]
     if len(picture.window) == 1:
-        axes.plot(*picture.curve(0))
+        axes.plot(*curve(picture, 0))
         axes.set(xlabel=picture.variables[0], ylabel="density")
     else:
-        axes.figure.colorbar(picture.image(axes), ax=axes, label="density")
+        axes.figure.colorbar(image(picture, axes), ax=axes, label="density")
     return axes
 
 

@@ -16,12 +16,15 @@ from fpsolve.problem.problem import Problem
 from fpsolve.problem.values import integer
 from fpsolve.solvers.adaptivity import Refiner
 from fpsolve.solvers.exit_times import ExitTimes
+from fpsolve.solvers.mesh_refiner import MeshRefiner
 from fpsolve.solvers.modes import Modes
 from fpsolve.solvers.numerics import Numerics, check_numerics
 from fpsolve.solvers.preparation import Preparation
+from fpsolve.solvers.product_events import ProductExitTimes, ProductModes
 from fpsolve.solvers.rare import Answer, RareTask
 from fpsolve.solvers.transitions import Region, Transitions
 from fpsolve.tasks.events import Committor, Events, Passage, Spectrum
+from fpsolve.tasks.refiners import product_refiner, require_few_dimensions
 from fpsolve.tasks.setting import Setting
 from fpsolve.tasks.solve import Options, compare_degrees, onset, shortfall
 from fpsolve.tasks.soundness import require_autonomous, require_mixing
@@ -39,7 +42,8 @@ def spectrum(
     setting = Setting.of(problem, comm)
     count, job = check_spectrum(setting, count), _Job(setting, "spectrum", options)
     terrain = job.terrain(np.empty((0, setting.region.dim)))
-    task = Modes(**job.common(terrain), count=count, pace=terrain.pace, turning=terrain.turning)
+    kind = ProductModes if setting.region.is_product else Modes
+    task = kind(**job.common(terrain), count=count, pace=terrain.pace, turning=terrain.turning)
     return job.judged(Spectrum(setting, job.solve(task, terrain)))
 
 
@@ -58,7 +62,8 @@ def first_passage(
     job.equation = setting.equation.once_through()
     start, taken = onset(setting, job.equation)
     terrain = job.terrain(np.vstack([setting.starts, points[setting.region.contains(points)]]))
-    answer = job.solve(ExitTimes(**job.common(terrain), start=start, probes=points), terrain)
+    kind = ProductExitTimes if setting.region.is_product else ExitTimes
+    answer = job.solve(kind(**job.common(terrain), start=start, probes=points), terrain)
     return job.judged(Passage(setting, answer, taken, points))
 
 
@@ -103,6 +108,11 @@ def check_committor(setting: Setting, a: Any, b: Any) -> tuple[tuple[Region, Reg
     """The two sets, and a point in each that is a formula."""
     equation = setting.equation
     _require_one_piece(setting, "committor")
+    if setting.region.is_product:
+        raise InputError(
+            "committor: it needs one mesh, of up to three axes. On a product, make the sets' "
+            "borders absorbing walls, and read the splitting of [passage]."
+        )
     if equation.exits or equation.kills:
         key = equation.exits[0].key if equation.exits else "equation.killing"
         raise InputError(
@@ -120,9 +130,9 @@ def _require_one_piece(setting: Setting, task: str) -> None:
     require_autonomous(setting.equation, task)
     if task != "passage":
         require_mixing(setting.equation, setting.region, task)
-    if (mesh := setting.region.mesh) is not None and mesh.pieces > 1:
+    if (pieces := setting.region.pieces) > 1:
         raise InputError(
-            f"{task}: the domain has {mesh.pieces} pieces that share no facet, and nothing passes "
+            f"{task}: the domain has {pieces} pieces that share no facet, and nothing passes "
             "between them. Keep one of them, or join them."
         )
 
@@ -158,7 +168,8 @@ class _Job:
     def __init__(self, setting: Setting, name: str, options: Options) -> None:
         self.setting, self._name, self._limit = setting, name, None
         self.equation: Equation = setting.equation
-        self.numerics: Numerics = check_numerics(setting.region.dim, setting.comm, **options)
+        require_few_dimensions(setting, name)
+        self.numerics: Numerics = check_numerics(setting.region, setting.comm, **options)
 
     def terrain(self, places: Floats) -> Terrain:
         tolerance, free = self.numerics.tolerance, self.numerics.cells is None
@@ -170,7 +181,7 @@ class _Job:
         """The arguments of any `RareTask`."""
         comparison, region = compare_degrees(self.setting, self.numerics), self.setting.region
         # Rates feel the corners of a mesh, and those of a set.
-        if region.dim > 1 and (region.mesh is not None or self._name == "committor"):
+        if region.dim > 1 and (region.meshes or self._name == "committor"):
             comparison = replace(comparison, singular=True)
         shared = {
             "tilted": terrain.tilted,
@@ -180,10 +191,15 @@ class _Job:
         return shared | {"numerics": self.numerics, "comparison": comparison}
 
     def solve(self, task: RareTask, terrain: Terrain, sets: list[Formula] | None = None) -> Answer:
-        preparation = Preparation(self.equation, self.setting.region, sets=sets or (), rare=True)
-        refiner = Refiner(
-            preparation, terrain.domain, terrain.guide, self.numerics, self.setting.comm
-        )
+        setting, domain, guide = self.setting, terrain.domain, terrain.guide
+        refiner: Refiner
+        if setting.region.is_product:
+            refiner = product_refiner(
+                setting, self.equation, domain, guide, self.numerics, order=1.6
+            )
+        else:
+            preparation = Preparation(self.equation, setting.region, sets=sets or (), rare=True)
+            refiner = MeshRefiner(preparation, domain, guide, self.numerics, setting.comm)
         outcome = refiner.solve(task)
         self._limit = outcome.limit  # type: ignore[assignment]
         return outcome.estimates[0]

@@ -1,6 +1,7 @@
 """A problem's files, read on one rank, as an equation on a region."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,15 +11,15 @@ from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, place, shorten, suggest
 from fpsolve.meshing.boundary import face_groups, place_walls
 from fpsolve.meshing.periodic import glue
-from fpsolve.meshing.region import Region
+from fpsolve.meshing.region import Part, Region
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.meshing.voxels import mesh_visited, nearest_nodes
 from fpsolve.parallel import Comm, on_root
-from fpsolve.problem.domain import Box, Mesh
+from fpsolve.problem.domain import Domain, Mesh, Product, periodic_names, require_few_axes
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.grid import Grid
 from fpsolve.problem.problem import Problem
-from fpsolve.problem.values import is_list
+from fpsolve.problem.values import Parameters, is_list
 
 if TYPE_CHECKING:
     from fpsolve.problem.spline import Spline
@@ -28,12 +29,14 @@ USUAL_PERIODS = (1, np.pi, 2 * np.pi, 180, 360)
 
 
 def read_problem(problem: Problem, comm: Comm) -> tuple[Equation, Region]:
-    domain, mesh, ends = problem.domain, None, None
-    if isinstance(domain, Mesh):
-        mesh = on_root(comm, lambda: _read_mesh(Path(domain.path)))
-        ends = np.column_stack(mesh.bounds)
-    elif domain.bounds is not None:
-        ends = domain.ends(problem.numbers())
+    domain = problem.domain
+    ends, parts = _read_domain(domain, problem.numbers(), comm)
+    mesh = parts[0].mesh if parts and ends is not None and len(parts[0].axes) == len(ends) else None
+    if problem.tables and ends is not None and (len(ends) > 3 or (parts and mesh is None)):
+        raise InputError(
+            f"{next(iter(problem.tables))}: a table needs a box or a mesh of up to three axes. "
+            "On a product, give a formula."
+        )
     grids = _read_grids(problem, None if ends is None else len(ends), comm)
     first = next(iter(grids.values()), None)
     variables = problem.names(len(ends if first is None else first.axes), first and first.names)  # type: ignore[arg-type]
@@ -49,13 +52,42 @@ def read_problem(problem: Problem, comm: Comm) -> tuple[Equation, Region]:
     for axis in periodic:
         if np.isinf(ends[axis]).any():
             raise InputError(f"domain.periodic: the ends of {variables[axis]} must be finite.")
-    region = (
-        Region(ends, None, periodic) if mesh is None else Region.of(glue(mesh, periodic), periodic)
-    )
+    region = Region(ends, None, periodic, tuple(_glued(part, periodic) for part in parts))
+    for axes, own in region.parts:
+        ends[axes] = Region.of(own, _among(periodic, axes)).ends
+    if mesh is not None:
+        region = Region(ends, region.parts[0].mesh, periodic)
     splines = {key: _spline(grid, periods[key], region, key) for key, grid in grids.items()}
     for key, grid in grids.items():
         region = _visited(region, grid, periods[key], key, variables)
     return place_walls(problem.equation(variables, splines), region)
+
+
+def _read_domain(
+    domain: Domain, numbers: Parameters, comm: Comm
+) -> tuple[Floats | None, list[Part]]:
+    """The ends of a box around it, unless a table is to give those; and its meshes."""
+    ends, parts = np.empty((0, 2)), []
+    read = cache(lambda path: on_root(comm, lambda: _read_mesh(path)))
+    for factor in domain.factors if isinstance(domain, Product) else [domain]:
+        if isinstance(factor, Mesh):
+            mesh = read(Path(factor.path))
+            parts.append(Part(list(range(len(ends), len(ends) + mesh.dim)), mesh))
+            ends = np.vstack([ends, np.column_stack(mesh.bounds)])
+        elif factor.bounds is None:
+            return None, []
+        else:
+            ends = np.vstack([ends, factor.ends(numbers)])
+        require_few_axes(len(ends))
+    return ends, parts
+
+
+def _glued(part: Part, periodic: tuple[int, ...]) -> Part:
+    return Part(part.axes, glue(part.mesh, _among(periodic, part.axes)))
+
+
+def _among(periodic: tuple[int, ...], axes: list[int]) -> tuple[int, ...]:
+    return tuple(axes.index(axis) for axis in periodic if axis in axes)
 
 
 def _read_mesh(path: Path) -> Triangulation:
@@ -93,13 +125,9 @@ def _in_order(grid: Grid, variables: tuple[str, ...]) -> Grid:
     )
 
 
-def _periodic_axes(domain: Box | Mesh, variables: tuple[str, ...]) -> tuple[int, ...]:
-    names = [domain.periodic] if isinstance(domain.periodic, str) else domain.periodic
-    if not is_list(names):
-        raise InputError(
-            f'domain.periodic: expected a list of variables, as in ["{variables[0]}"].'
-        )
-    for name in map(str, names):
+def _periodic_axes(domain: Domain, variables: tuple[str, ...]) -> tuple[int, ...]:
+    names = periodic_names(domain.periodic)
+    for name in names:
         if name not in variables:
             raise InputError(
                 f'domain.periodic: "{shorten(name)}" is not a variable. {suggest(name, variables)}'

@@ -24,7 +24,8 @@ def find_landscape(equation: Equation, region: Region) -> Landscape | None:
         if np.median([squareness(each) * np.diag(each).all() for each in matrices]) < 1e-12:
             return None
     if not equation.rest.zero or (diffusion is None and kT is None and energy.constant != 0):
-        landscape = _integrated(equation, region)
+        # On a product, a line integral to each of millions of points would cost more than a solve.
+        landscape = None if region.is_product else _integrated(equation, region)
     elif diffusion is None or kT is None:
         landscape = Landscape(energy, kT or diffusion or 1.0)
     else:  # in the units of D, which the pilot cloud needs

@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, place
 from fpsolve.meshing.boundary import absorbers_at
-from fpsolve.meshing.cut import Cut, tail_reach
+from fpsolve.meshing.cut import Cut, snug_reach, tail_reach
 from fpsolve.meshing.guide import Guide, covariance, squareness
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.parallel import Comm
 from fpsolve.particles import cloud, pilot
 from fpsolve.particles.attractors import settle_flow
+from fpsolve.particles.boxes import product_sampler
 from fpsolve.particles.start import (
     Sampler,
     density_sampler,
@@ -38,10 +39,11 @@ from fpsolve.problem.walls import Wall
 from fpsolve.tasks.reading import read_problem
 from fpsolve.tasks.reversibility import find_landscape
 from fpsolve.tasks.soundness import SAMPLES, require_smooth, require_sound
-from fpsolve.tasks.support import Support
+from fpsolve.tasks.support import Support, cut_for
 
 MOST_FRAMES = 100_000
 CHECKED_TIMES = 8
+SNUG_COUNT = 1024
 
 _settings: WeakKeyDictionary[Problem, "Setting"] = WeakKeyDictionary()
 
@@ -137,6 +139,8 @@ class Setting:
             return point_sampler(start)
         if isinstance(start, Normal) and (direct := normal_sampler(start, region)):
             return direct
+        if region.is_product:
+            return product_sampler(start, region)
         if region.bounded:
             return density_sampler(
                 start, (region.mesh or Cut.whole(region.ends).mesh([4] * region.dim)).geometry
@@ -163,10 +167,17 @@ class Setting:
         """A few at which the coefficients are looked at."""
         return timetable.samples(CHECKED_TIMES if self.equation.timed else 1).tolist()
 
-    def guides(self, times: Floats) -> list[tuple[Floats, Guide]]:
-        """Groups of times that one mesh can serve, each with its guide."""
-        timetable = self.timetable(times[-1])
-        groups = pilot.follow(self.equation, self.region, self.starts, times, timetable)
+    def guides(self, times: Floats, snug: bool = False) -> list[tuple[Floats, Guide]]:
+        """Groups of times that one mesh can serve, each with its guide.
+
+        A `snug` cut is read off the tails of a larger cloud.
+        """
+        timetable, starts = self.timetable(times[-1]), self.starts
+        if snug:
+            starts = self.sampler(np.arange(SNUG_COUNT), plain_uniforms())
+        groups = pilot.follow(self.equation, self.region, starts, times, timetable)
+        if snug:
+            groups = [(group, replace(guide, sample=SNUG_COUNT)) for group, guide in groups]
         for group, guide in groups:
             self._require_spread(
                 guide.points[guide.reported][: cloud.COUNT], f"at t = {group[0]:g}"
@@ -174,15 +185,15 @@ class Setting:
         return groups
 
     def domain(
-        self, guide: Guide | None, tolerance: float, free: bool, timetable: Timetable
+        self, guide: Guide | None, tolerance: float, free: bool, timetable: Timetable, snug: bool
     ) -> Triangulation | Cut:
         """What the finite elements of a transient are made on; `free` if no grid was asked for."""
         region, end = self.region, float(timetable.edges[-1])
         if region.mesh is not None:
             return region.mesh
         start = self.start
-        # Only in 3D do the cells that fill an empty part of a finite box cost much.
-        shrink = region.dim == 3 and free and isinstance(start, Normal | np.ndarray)
+        # Only from 3D on do the cells that fill an empty part of a finite box cost much.
+        shrink = region.dim >= 3 and free and isinstance(start, Normal | np.ndarray)
         shrink = shrink and not self.equation.exits
         if guide is None or (region.bounded and not shrink):
             return Cut.whole(region.ends)
@@ -191,19 +202,22 @@ class Setting:
             # Given time, a sink far out in a tail takes much.
             pace = equation.diffusivities(guide.points) @ np.diag(guide.metric)
             tolerance /= 1 + float(pace) * end
-        cut = Cut.around(
-            guide, region.ends, tolerance, free, shrink & (region.periods == 0)[:, None]
-        )
+        sides, deviations = region.shrinkable & shrink, tail_reach(tolerance)
+        if snug:
+            cut = Cut.snugly_around(guide, region.ends, tolerance, sides, equation.landscape)
+            deviations = snug_reach(tolerance, region.dim) + 0.2
+        else:
+            cut = Cut.around(guide, region.ends, tolerance, free, sides)
         cut = cut.including(self._homes)
         # The start's own tails reach beyond the pilots.
         if isinstance(start, Normal):
             across = np.linalg.inv(cut.axes).T @ start.factor
             reach = across / np.linalg.norm(across, axis=1)[:, None] @ start.factor.T
-            cut = cut.including(start.mean + tail_reach(tolerance) * np.vstack([reach, -reach]))
-        elif isinstance(start, Formula) and self._start_support is not None:
+            cut = cut.including(start.mean + deviations * np.vstack([reach, -reach]))
+        elif isinstance(start, Formula) and not region.is_product and self._start_support:
             cut = cut.including(self._start_support.mesh.points)
         for time in [] if region.bounded else self.checked_times(timetable):
-            require_smooth(self.equation.at(time), cut.region())
+            require_smooth(self.equation.at(time), cut.region(region))
         return cut
 
     def support(self, tolerance: float, may_turn: bool = True) -> Support | None:
@@ -216,11 +230,7 @@ class Setting:
         equation, region, mesh = self.equation, self.region, self.region.mesh
         # A free-energy table tells the weights of its islands.
         islands = equation.gibbs is not None and isinstance(self.problem.domain, Box)
-        if (
-            equation.timed
-            or equation.drains
-            or (mesh is not None and mesh.pieces > 1 and not islands)
-        ):
+        if equation.timed or equation.drains or (region.pieces > 1 and not islands):
             return None
         if equation.gibbs is not None:
             found = Support.find(equation.gibbs, region, tolerance, may_turn, equation)
@@ -233,9 +243,9 @@ class Setting:
         if region.bounded:
             return Support(None, guide, mesh or Cut.whole(region.ends), centres=centres)
         # Far less must flow out through the cut than passes between the attractors.
-        cut = Cut.around(guide, region.ends, tolerance * np.exp(-min(barrier, 600)), may_turn)
+        cut = cut_for(guide, region, tolerance * np.exp(-min(barrier, 600)), may_turn, None)
         cut = cut.including(np.vstack([self._homes, centres]))
-        require_smooth(equation, cut.region())
+        require_smooth(equation, cut.region(region))
         return Support(None, guide, cut, centres=centres)
 
     def _require_spread(self, points: Floats, when: str) -> None:

@@ -12,6 +12,7 @@ from fpsolve.errors import InputError, suggest
 from fpsolve.memory import job_memory, require_memory
 from fpsolve.parallel import Comm, one_thread
 from fpsolve.particles.dynamics import BlowUpError, Dynamics, ledger_rows
+from fpsolve.particles.mixing import mixing_time
 from fpsolve.particles.philox import MOST_PARTICLES
 from fpsolve.particles.schedule import Schedule
 from fpsolve.particles.start import Sampler, density_sampler, plain_uniforms
@@ -24,9 +25,10 @@ from fpsolve.problem.timetable import Timetable
 from fpsolve.problem.values import Number, integer, positive
 from fpsolve.tasks.density import SteadyState
 from fpsolve.tasks.ensemble import Ensemble, Run, Snapshot
+from fpsolve.tasks.refiners import MOST_DIMENSIONS
 from fpsolve.tasks.resampling import space_sampler
 from fpsolve.tasks.setting import CHECKED_TIMES, Setting
-from fpsolve.tasks.solve import require_support
+from fpsolve.tasks.solve import require_steady, require_support
 
 log = logging.getLogger(__name__)
 
@@ -58,17 +60,23 @@ def simulate(
 
 @one_thread()
 def simulate_steady(
-    steady: SteadyState,
+    steady: SteadyState | Problem,
     *,
     count: int = COUNT,
     seed: int = 0,
     scheme: str = "auto",
     step: Number | None = None,
     observables: Mapping[str, Number] | None = None,
+    comm: Comm | None = None,
 ) -> Snapshot:
-    """Langevin particles that have had time to reach a steady state; see `Snapshot.run.start`."""
+    """Langevin particles that have had time to reach a steady state; see `Snapshot.run.start`.
+
+    Given a problem and no density, they run until pilots from different starts have mixed.
+    """
+    if isinstance(steady, Problem):
+        return Simulator(Setting.of(steady, comm), count, seed, scheme, step, observables).alone()
     if not isinstance(steady, SteadyState):
-        raise InputError("simulate_steady: expected the result of steady_state.")
+        raise InputError("simulate_steady: expected the result of steady_state, or a Problem.")
     return Simulator(steady.setting, count, seed, scheme, step, observables).steady(steady)
 
 
@@ -107,13 +115,13 @@ class Simulator:
     def eases(self) -> bool:
         """Whether the first step from the initial law is cut up: the start may be in a corner."""
         at_point = isinstance(self.setting.start, np.ndarray)
-        return at_point and self.setting.region.mesh is not None and not self.step
+        return at_point and bool(self.setting.region.meshes) and not self.step
 
     def transient[T](self, times: Floats, keep: Callable[[Snapshot], T]) -> tuple[Run, list[T]]:
         """`keep` takes what is wanted from each snapshot, so that the rest can be dropped."""
         setting, sampler = self.setting, self.setting.sampler
         guide = None
-        if setting.equation.timed and times[-1]:
+        if setting.equation.timed and times[-1] and setting.region.dim <= MOST_DIMENSIONS:
             guide = setting.guides(times[-1:])[0][1]
         timetable = setting.timetable(times[-1], guide)
         dynamics = self.dynamics(setting.starts if guide is None else guide.points, timetable)
@@ -125,7 +133,7 @@ class Simulator:
 
     def steady(self, steady: SteadyState) -> Snapshot:
         """Relax from the initial law if that is within reach; else start settled, and stay."""
-        if steady.gibbs() is None:
+        if steady.gibbs() is None or self.setting.region.is_product:
             settled = space_sampler(steady.space, steady.vector)
         else:
             support = require_support(self.setting, 1e-8)
@@ -149,6 +157,29 @@ class Simulator:
             sampler, start, spans = self.setting.sampler, "initial", [needed, window]
         times = step * np.ceil(np.divide(spans, step)).cumsum()
         return self._run(dynamics, sampler, times, schedule, step, start, lambda s: s)[1][0]
+
+    def alone(self) -> Snapshot:
+        """The steady state, with no density to say how long it takes."""
+        setting = self.setting
+        require_steady(setting)
+        timetable = setting.timetable(1.0)
+        dynamics = self.dynamics(setting.starts, timetable)
+        time = mixing_time(dynamics, setting.sampler, self.step)
+        schedule = Schedule(setting.timetable(time), not self.step)
+        pilots = np.array([2 * time])
+        step = self.step or choose_step(
+            dynamics, setting.sampler, pilots, schedule, self.count, 2500
+        )
+        spans = time * np.array(
+            [
+                1 + math.log(20 * math.sqrt(self.count)) / 2,
+                bool(ledger_rows(setting.equation, setting.region)),
+            ]
+        )
+        times = step * np.ceil(spans / step).cumsum()
+        return self._run(dynamics, setting.sampler, times, schedule, step, "initial", lambda s: s)[
+            1
+        ][0]
 
     def _relaxations(self, steady: SteadyState, settled: Floats) -> float:
         """How many relaxation times bring the initial law within the noise of the steady one."""

@@ -18,16 +18,24 @@ from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.problem import Problem, Start
 from fpsolve.problem.values import Number
-from fpsolve.solvers.adaptivity import Refiner, Task
+from fpsolve.solvers.adaptivity import Outcome, Refiner, Task
 from fpsolve.solvers.assessment import Cause, Estimate, SteadyEstimate
 from fpsolve.solvers.comparison import Comparison
-from fpsolve.solvers.equilibrium import Equilibrium
+from fpsolve.solvers.equilibrium import Equilibrium, Weighing
 from fpsolve.solvers.evolution import Evolution, in_one_ledger
 from fpsolve.solvers.frames import ROUNDING
+from fpsolve.solvers.mesh_refiner import MeshRefiner
 from fpsolve.solvers.numerics import Numerics, check_numerics
 from fpsolve.solvers.preparation import Preparation
 from fpsolve.solvers.stationary import Stationary
 from fpsolve.tasks.density import Density, Solution, SteadyState
+from fpsolve.tasks.refiners import (
+    box_refiner,
+    product_refiner,
+    require_few_dimensions,
+    suits_product,
+    weigh,
+)
 from fpsolve.tasks.setting import Setting
 from fpsolve.tasks.soundness import require_autonomous, require_mixing
 from fpsolve.tasks.support import Support
@@ -58,45 +66,19 @@ def evolve(
 ) -> Solution:
     """The density at each time, to the tolerance; or a `ToleranceError` with the best there is."""
     setting = Setting.of(problem, comm)
-    numerics = check_numerics(setting.region.dim, setting.comm, **options)
-    clock, formulas, region = setting.times(times), setting.observables(observables), setting.region
-    groups: Sequence[tuple[Floats, Guide | None]] = [(clock, None)]
-    meshed = region.mesh is not None or (numerics.cells is not None and region.bounded)
-    if numerics.adapt or not meshed:
-        groups = setting.guides(clock)
-    outcomes, comparison = [], compare_degrees(setting, numerics)
-    # Each group starts from time zero: its mesh need not resolve what diffusion has since erased.
-    for group, guide in groups:
-        timetable = setting.timetable(group[-1], guide)
-        domain = setting.domain(guide, numerics.tolerance, numerics.cells is None, timetable)
-        earliest = (
-            guide.earliest
-            if guide and guide.earliest
-            else group[group.argmax() if not group[0] else 0] / 8
-        )
-        task = Evolution(
-            *onset(setting, setting.equation),
-            group,
-            timetable,
-            formulas,
-            numerics,
-            comparison,
-            earliest,
-        )
-        refiner = Refiner(
-            Preparation(setting.equation, region, setting.checked_times(timetable)),
-            domain,
-            guide,
-            numerics,
-            setting.comm,
-        )
-        outcomes.append(refiner.solve(task))
+    numerics = check_numerics(setting.region, setting.comm, **options)
+    require_few_dimensions(setting, "transient")
+    clock, formulas = setting.times(times), setting.observables(observables)
+    outcomes = None
+    if setting.region.is_product or suits_product(setting, formulas, numerics):
+        outcomes = _outcomes(setting, clock, formulas, numerics, on_product=True)
+    outcomes = outcomes or _outcomes(setting, clock, formulas, numerics, on_product=False)
 
     @cache
     def gibbs() -> Gibbs | None:
         try:
             support = setting.equation.gibbs and setting.support(numerics.tolerance)
-            return support.gibbs(numerics.tolerance / 10) if support else None
+            return weigh(setting, support, numerics) if support else None
         except InputError:  # the energy is unsound somewhere that this density never goes
             return None
 
@@ -116,6 +98,46 @@ def evolve(
     return _judged(Solution(clock, densities), densities, limits, numerics)
 
 
+def _outcomes(
+    setting: Setting,
+    clock: Floats,
+    formulas: Mapping[str, Formula],
+    numerics: Numerics,
+    on_product: bool,
+) -> list[Outcome[Estimate]]:
+    """For each group of times. There are none if a 3D box is better off with tetrahedra."""
+    equation, region, tolerance = setting.equation, setting.region, numerics.tolerance
+    groups: Sequence[tuple[Floats, Guide | None]] = [(clock, None)]
+    meshed = not region.boxed.any() or (numerics.cells is not None and region.bounded)
+    if numerics.adapt or not meshed:
+        groups = setting.guides(clock, on_product)
+    jobs: list[tuple[Refiner, Evolution]] = []
+    comparison = compare_degrees(setting, numerics)
+    # Each group starts from time zero: its mesh need not resolve what diffusion has since erased.
+    for group, guide in groups:
+        timetable = setting.timetable(group[-1], guide)
+        domain = setting.domain(guide, tolerance, numerics.cells is None, timetable, on_product)
+        earliest = (guide and guide.earliest) or group[0 if group[0] else -1] / 8
+        begun, seen = onset(setting, equation), setting.checked_times(timetable)
+        refiner: Refiner | None
+        if not on_product:
+            preparation = Preparation(equation, region, seen)
+            refiner = MeshRefiner(preparation, domain, guide, numerics, setting.comm)
+        elif region.is_product:
+            refiner = product_refiner(setting, equation, domain, guide, numerics, seen)
+        elif (refiner := box_refiner(setting, domain, guide, numerics, seen)) is None:
+            return []
+        task = Evolution(*begun, group, timetable, formulas, numerics, comparison, earliest)
+        jobs.append((refiner, task))
+    outcomes = []
+    while jobs:  # a task holds its last solve
+        refiner, task = jobs.pop(0)
+        outcomes.append(refiner.solve(task))
+        if on_product and not region.is_product and numerics.adapt and outcomes[-1].limit:
+            return []
+    return outcomes
+
+
 def compare_degrees(setting: Setting, numerics: Numerics) -> Comparison:
     """Only whole faces of a box, with no slanted noise, are sure to make no singularity."""
     equation, region = setting.equation, setting.region
@@ -123,9 +145,7 @@ def compare_degrees(setting: Setting, numerics: Numerics) -> Comparison:
         equation.diffusion[i, j].constant != 0 for i in range(region.dim) for j in range(i)
     )
     plain = all(wall.where is None and wall.reinject is None for wall in equation.walls)
-    regular = (
-        region.dim == 1 or not equation.exits or (plain and region.mesh is None and not slanted)
-    )
+    regular = region.dim == 1 or not equation.exits or (plain and not region.meshes and not slanted)
     return Comparison(numerics.degree is not None, not regular)
 
 
@@ -157,23 +177,29 @@ def steady_state(
 ) -> SteadyState:
     """The solution of the stationary equation, to the tolerance; or a `ToleranceError`."""
     setting = Setting.of(problem, comm)
-    numerics = check_numerics(setting.region.dim, setting.comm, **options)
+    numerics = check_numerics(setting.region, setting.comm, **options)
     support = require_support(setting, numerics.tolerance, may_turn=numerics.cells is None)
     formulas, region = setting.observables(observables), setting.region
-    refiner = Refiner(
-        Preparation(setting.equation, region), support.domain, support.guide, numerics, setting.comm
-    )
+    equation, domain, guide = setting.equation, support.domain, support.guide
+    refiner: Refiner
+    if region.is_product:
+        refiner = product_refiner(setting, equation, domain, guide, numerics)
+    else:
+        refiner = MeshRefiner(Preparation(equation, region), domain, guide, numerics, setting.comm)
     task: Task[Estimate]
     if support.landscape is None:
         comparison = compare_degrees(setting, numerics)
         task = Stationary(support.centres, formulas, numerics, comparison, region.periodic)
     else:
-        task = Equilibrium(support.landscape, numerics, support.outside)
+        weighing = Weighing(support.landscape, numerics, support.outside)
+        task = Equilibrium(weighing, formulas if region.is_product else {})
     outcome = refiner.solve(task)
     (estimate,), limit = outcome.estimates, outcome.limit
     assert isinstance(estimate, SteadyEstimate)
     # The Gibbs density has its tails right, where the finite elements have only rounding.
-    for name, formula in formulas.items() if (gibbs := estimate.gibbs) else ():
+    for name, formula in (
+        formulas.items() if (gibbs := estimate.gibbs) and not region.is_product else ()
+    ):
         assert gibbs is not None
         value, error = support.expectation(gibbs, formula, numerics.tolerance / 10)
         estimate.observables[name] = value
@@ -184,8 +210,9 @@ def steady_state(
     return _judged(steady, [steady], [limit], numerics)
 
 
-def require_support(setting: Setting, tolerance: float, may_turn: bool = True) -> Support:
-    equation, mesh = setting.equation, setting.region.mesh
+def require_steady(setting: Setting) -> None:
+    """Refuse what plainly has no single steady state."""
+    equation = setting.equation
     require_autonomous(equation, "steady")
     if equation.drains:
         keys = [wall.key for wall in equation.exits if wall.reinject is None] or [
@@ -197,11 +224,17 @@ def require_support(setting: Setting, tolerance: float, may_turn: bool = True) -
             "or use [transient]."
         )
     require_mixing(equation, setting.region, "steady")
+
+
+def require_support(setting: Setting, tolerance: float, may_turn: bool = True) -> Support:
+    require_few_dimensions(setting, "steady")
+    require_steady(setting)
+    equation = setting.equation
     if (support := setting.support(tolerance, may_turn)) is not None:
         return support
-    if mesh is not None:
+    if (pieces := setting.region.pieces) > 1:
         raise InputError(
-            f"steady: the mesh has {mesh.pieces} pieces that share no facet, so there is no single "
+            f"steady: the mesh has {pieces} pieces that share no facet, so there is no single "
             "steady state. If they should touch, merge the nodes that coincide."
         )
     reason = "exp(-energy/diffusion) has no finite integral over the domain"

@@ -43,6 +43,7 @@ def require_sound(equation: Equation, region: Region, times: Floats, end: float 
         if region.bounded:
             require_smooth(each, region)
         _require_symmetric(each, samples)
+        _require_semidefinite(each, samples)
         _require_periodic(each, region, samples)
     for formula, fault in _never_negative(equation):
         if (found := _negative_point(formula, region, samples, times, end)) is not None:
@@ -109,7 +110,7 @@ def _never_negative(equation: Equation) -> Iterator[tuple[Formula, str]]:
         if d[i, j].constant != 0:
             mixed += 1
             yield d[i, i].transformed("(1 + 1e-9)*a*b - c^2", b=d[j, j], c=d[i, j]), fault
-    if mixed > 1:
+    if mixed > 1 and equation.dim == 3:
         entries = dict(zip("bcpqr", (d[1, 1], d[2, 2], d[1, 2], d[0, 2], d[0, 1]), strict=True))
         rule = "(1 + 1e-8)*a*b*c + 2*p*q*r - a*p^2 - b*q^2 - c*r^2"
         yield d[0, 0].transformed(rule, **entries), fault
@@ -143,6 +144,8 @@ def _plainest(points: Floats) -> int:
 def _require_symmetric(equation: Equation, samples: Floats) -> None:
     typed = equation.noises
     for i, j in combinations(range(equation.dim), 2) if typed[0, 0].key != "equation.noise" else ():
+        if typed[i, j].root == typed[j, i].root:
+            continue
         upper, lower = typed[i, j](samples), typed[j, i](samples)
         if not (alike := np.isclose(upper, lower, 1e-9, 0, equal_nan=True)).all():
             raise InputError(
@@ -151,12 +154,28 @@ def _require_symmetric(equation: Equation, samples: Floats) -> None:
             )
 
 
+def _require_semidefinite(equation: Equation, samples: Floats) -> None:
+    """Above three axes there are too many minors, so eigenvalues at samples stand for them."""
+    d = equation.diffusion
+    if equation.dim <= 3 or d[0, 0].key == "equation.noise":
+        return
+    points = samples[: 1 if equation.additive else 10 * SAMPLES // equation.dim]
+    matrices = np.nan_to_num(d(points), posinf=0, neginf=0)
+    scales = np.sqrt(np.abs(np.diagonal(matrices, axis1=1, axis2=2))) + 1e-150
+    lowest = np.linalg.eigvalsh(matrices / scales[:, None] / scales[..., None])[:, 0]
+    if lowest.min() < -1e-8:
+        raise InputError(
+            "equation.diffusion: it is not positive semi-definite at "
+            f"{d[0, 0].where(points[lowest.argmin()])}. Change it, or the domain."
+        )
+
+
 def _require_periodic(equation: Equation, region: Region, samples: Floats) -> None:
     """What is typed piecewise may have one more step, or kink, where the ends meet."""
     energy = equation.energy
     for axis in region.periodic:
         formulas = [
-            *equation.diffusion,
+            *(f for f in equation.diffusion if not f.uniform),
             *(f for f in (*equation.forces, equation.killing) if not f.steps),
         ]
         if mismatch(energy, region, samples, axis) is not None or not energy.seams:

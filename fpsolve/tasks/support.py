@@ -25,6 +25,15 @@ from fpsolve.tasks.soundness import require_smooth
 DEGREE, ACCURACY, MOST_CELLS = 8, 1e-2, 20_000
 
 
+def cut_for(
+    guide: Guide, region: Region, tolerance: float, free: bool, landscape: Landscape | None
+) -> Cut:
+    """If `free`, no grid was asked for, so a cut may turn, or on a product leave a finite end."""
+    if region.is_product:
+        return Cut.snugly_around(guide, region.ends, tolerance, region.shrinkable & free, landscape)
+    return Cut.around(guide, region.ends, tolerance, free)
+
+
 @dataclass(frozen=True, eq=False)
 class Support:
     landscape: Landscape | None  # if the state is its Gibbs density
@@ -49,11 +58,16 @@ class Support:
         guide = settle(landscape, region, tolerance)
         if guide is None:
             return None
+        if region.is_product:  # its solver moves the cut out as far as is needed
+            cut = cut_for(guide, region, tolerance, may_turn, landscape)
+            if checked is not None and not region.bounded:
+                require_smooth(checked, cut.region(region))
+            return cls(landscape, guide, cut)
         if region.bounded:
             return cls(landscape, guide, region.mesh or Cut.whole(region.ends))
         cut = Cut.around(guide, region.ends, tolerance, may_turn)
         if checked is not None:
-            require_smooth(checked, cut.region())
+            require_smooth(checked, cut.region(region))
         core = cls(landscape, guide, cut)
         # Far less than the tolerance, since moments weigh the tails.
         found = enclose(core.gibbs(1e-2), cut, 1.0, tolerance / 1000, 0.01)

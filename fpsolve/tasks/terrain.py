@@ -15,6 +15,7 @@ from fpsolve.particles.wells import settle
 from fpsolve.problem.equation import Equation
 from fpsolve.tasks.reversibility import vanishes_on_boundary
 from fpsolve.tasks.soundness import require_smooth
+from fpsolve.tasks.support import cut_for
 
 FAINTEST = 1e-300  # a well of an infinite box is looked for down to this weight
 
@@ -51,14 +52,16 @@ class Terrain:
                 "separate rates. Give the box finite ends, or a drift that confines."
             )
         domain = region.mesh or Cut.whole(region.ends)
-        if not region.bounded:
-            domain = Cut.around(
-                guide, region.ends, tolerance * np.exp(-min(barrier, 600)), may_turn
-            )
+        # A mode reaches further than the steady state, and an exit may lie far out in a tail.
+        shrinks = region.is_product and tilted and not equation.drains
+        if shrinks or not region.bounded:
+            faint = tolerance * np.exp(-min(barrier, 600)) / (30 if region.is_product else 1)
+            free = may_turn and (shrinks or not region.is_product)
+            domain = cut_for(guide, region, faint, free, equation.gibbs)
             spread = np.sqrt(np.diag(balanced_inverse(guide.metric)))
             reached = np.vstack([places + 4 * spread, places - 4 * spread])
             domain = domain.including(np.clip(reached, *region.ends.T))
-            require_smooth(equation, domain.region())
+            require_smooth(equation, domain.region(region))
         return cls(tilted, guide, domain, centres, *_rates(equation, region, guide, tilted))
 
 

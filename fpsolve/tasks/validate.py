@@ -7,24 +7,23 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError
 from fpsolve.parallel import on_root, one_thread
-from fpsolve.spaces.histogram import Subcells
+from fpsolve.spaces.histogram import Binned, Subcells
+from fpsolve.spaces.mesh_space import MeshSpace
+from fpsolve.spaces.product.space import ProductSpace
 from fpsolve.spaces.space import Space
 from fpsolve.tasks.density import Density, Solution, SteadyState
 from fpsolve.tasks.ensemble import Ensemble, Snapshot
 from fpsolve.tasks.events import Passage
 from fpsolve.tasks.exits import Exits
+from fpsolve.tasks.marginal_tests import FEWEST_FOR_SPREAD, MarginalBins
 from fpsolve.validation.chi_square import Mean, Test, Validation, compare
 
-FEWEST_PARTICLES, FEWEST_FOR_SPREAD = 100, 5000
+FEWEST_PARTICLES = 100
 
 
 @dataclass(frozen=True, eq=False)
 class Histogram:
-    """On this rank's subcells: the density's integrals, and the shares of the particles."""
-
-    subcells: Subcells
-    chances: Floats
-    shares: Floats
+    binned: list[Binned]  # on a mesh, or on each factor of a product
     test: Test
 
 
@@ -54,6 +53,7 @@ class Validator:
         if count < FEWEST_PARTICLES:
             raise InputError(f"particles.count: a validation needs at least {FEWEST_PARTICLES}.")
         self._count, self._subcells = count, dict[Space, Subcells]()
+        self._marginals: dict[Space, MarginalBins] = {}
 
     def exits(self, passage: Passage, exits: Exits) -> Test:
         """Where the particles left, and the mean and variance of when."""
@@ -75,8 +75,14 @@ class Validator:
 
     def histogram(self, density: Density, snapshot: Snapshot) -> Histogram:
         space, comm = density.space, density.space.comm
-        if snapshot.local.shape[1] != space.partition.dim:
+        if snapshot.local.shape[1] != space.equation.dim:
             raise InputError("validate: the particles and the density differ in dimension.")
+        if isinstance(space, ProductSpace):
+            if space not in self._marginals:
+                self._marginals[space] = MarginalBins(space, self._count)
+            others = _losses(density, snapshot), _means(density, snapshot)
+            return Histogram(*self._marginals[space].compare(density, snapshot, *others))
+        assert isinstance(space, MeshSpace)
         if space not in self._subcells:
             about = np.clip(self._count / 50, 2000, 20_000) / (
                 20 if space.partition.dim == 1 else 1
@@ -95,7 +101,7 @@ class Validator:
             means = _means(density, snapshot)
             return compare(snapshot.time, centres[order], rows, self._count, means)
 
-        return Histogram(subcells, chances, counts / self._count, on_root(comm, judge))
+        return Histogram([Binned(subcells, chances, counts / self._count)], on_root(comm, judge))
 
 
 def _losses(density: Density, snapshot: Snapshot) -> list[tuple[float, float, float]]:

@@ -1,7 +1,7 @@
 """Pearson's test of one histogram against one density."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +66,17 @@ def compare(
         allowed,
         sampling,
         float(variation),
+    )
+
+
+def combined(tests: Sequence[Test]) -> Test:
+    """Several of one density as one, by Bonferroni's rule."""
+    return replace(
+        tests[0],
+        bins=sum(test.bins for test in tests),
+        p_value=min(1.0, len(tests) * min(test.p_value for test in tests)),
+        sampling_p_value=min(1.0, len(tests) * min(test.sampling_p_value for test in tests)),
+        total_variation=max(test.total_variation for test in tests),
     )
 
 

@@ -1,0 +1,84 @@
+"""Pictures in many dimensions: the marginals on each axis, and on each pair of axes."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.meshing.patches import batches
+from fpsolve.parallel import total
+from fpsolve.spaces.product.space import ProductSpace
+from fpsolve.spaces.product.voxels import voxel_means
+
+if TYPE_CHECKING:
+    from fpsolve.tasks.ensemble import Snapshot
+
+BINS = {1: 96, 2: 48, 3: 32}  # along each axis, for a marginal on so many; each divides the first
+MOST_AXES = 6  # that are shown
+
+
+@dataclass(frozen=True, eq=False)
+class Marginals:
+    """Means over the cells of regular grids, by their axes; NaN outside the domain.
+
+    The first three axes have a joint one too.
+    """
+
+    window: Floats  # (d, 2)
+    grids: dict[tuple[int, ...], Floats]
+    variables: tuple[str, ...]
+
+    @classmethod
+    def of_vector(cls, space: ProductSpace, vector: Floats) -> "Marginals":
+        """Collective."""
+        window = np.column_stack(space.bounds)
+        grids = {
+            axes: voxel_means(space, vector, axes, BINS[len(axes)]) for axes in _views(len(window))
+        }
+        return cls(window, grids, space.equation.variables)
+
+    @classmethod
+    def of_particles(cls, snapshot: "Snapshot", window: Floats | None = None) -> "Marginals":
+        """Collective. The default window holds nearly all of them."""
+        setting, points = snapshot.setting, snapshot.local[:, :MOST_AXES]
+        if window is None:
+            reach = np.nan_to_num(4.5 * np.sqrt(np.diag(snapshot.covariance)))
+            centres, ends = np.nan_to_num(snapshot.mean), setting.region.ends
+            window = np.clip(centres[:, None] + np.outer(reach, [-1, 1]), ends[:, :1], ends[:, 1:])
+            window = window[:MOST_AXES] + 0.5 * np.outer(
+                np.ptp(window[:MOST_AXES], axis=1) <= 0, [-1, 1]
+            )
+        widths = np.ptp(window, axis=1)
+        counts = {axes: np.zeros(BINS[len(axes)] ** len(axes)) for axes in _views(len(window))}
+        for batch in batches(len(points), len(window), 2_000_000):
+            position = (points[batch] - window[:, 0]) / widths
+            position = position[((position >= 0) & (position <= 1)).all(1)]
+            steps = np.minimum((position.T * BINS[1]).astype(int), BINS[1] - 1)
+            for axes, own in counts.items():
+                bins = BINS[len(axes)]
+                cells = np.ravel_multi_index(
+                    steps[list(axes)] * bins // BINS[1], (bins,) * len(axes)
+                )
+                own += np.bincount(cells, minlength=len(own))
+        grids = {
+            axes: total(setting.comm, own).reshape((BINS[len(axes)],) * len(axes))
+            * (len(own) / widths[list(axes)].prod() / snapshot.run.count)
+            for axes, own in counts.items()
+        }
+        return cls(window, grids, setting.equation.variables[:MOST_AXES])
+
+    def beside(self, snapshot: "Snapshot") -> "Marginals":
+        """The particles' histograms over the same window. Collective."""
+        found = self.of_particles(snapshot, self.window)
+        for axes, own in found.grids.items():
+            own[np.isnan(self.grids[axes]) & (own == 0)] = np.nan
+        return found
+
+    def marginal(self, *kept: int) -> Floats:
+        return self.grids[kept]
+
+
+def _views(dim: int) -> list[tuple[int, ...]]:
+    return [*combinations(range(dim), 1), *combinations(range(dim), 2), *[(0, 1, 2)] * (dim > 2)]

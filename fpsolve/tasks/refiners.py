@@ -1,0 +1,85 @@
+"""Which problems are solved on a product of meshes, and how far that reaches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from fpsolve.errors import InputError
+from fpsolve.meshing.cut import Cut
+from fpsolve.meshing.gibbs import Gibbs
+from fpsolve.meshing.guide import Guide, covariance, squareness
+from fpsolve.meshing.triangulation import Triangulation
+from fpsolve.problem.equation import Equation
+from fpsolve.problem.formula import Formula
+from fpsolve.solvers.equilibrium import Weighing
+from fpsolve.solvers.numerics import Numerics
+from fpsolve.solvers.product_refiner import ProductRefiner
+from fpsolve.tasks.setting import Setting
+from fpsolve.tasks.support import Support
+
+MOST_DIMENSIONS = 6
+LARGEST_BOX = 3e9  # bytes: a 3D density that needs more on a grid fills little of its box
+
+
+def require_few_dimensions(setting: Setting, task: str) -> None:
+    if setting.region.dim > MOST_DIMENSIONS:
+        raise InputError(
+            f"{task}: finite elements reach {MOST_DIMENSIONS} dimensions, and the domain has "
+            f"{setting.region.dim}. Particles alone can follow a transient, a steady state or a "
+            "passage: add [particles], or call simulate."
+        )
+
+
+def product_refiner(
+    setting: Setting,
+    equation: Equation,
+    domain: Triangulation | Cut,
+    guide: Guide | None,
+    numerics: Numerics,
+    times: Sequence[float] = (0.0,),
+    order: float = 1.0,
+) -> ProductRefiner:
+    assert isinstance(domain, Cut)
+    region, comm = setting.region, setting.comm
+    refiner = ProductRefiner(equation, region, domain, guide, numerics, comm, times, order)
+    refiner.require_room()
+    return refiner
+
+
+def suits_product(setting: Setting, observables: Mapping[str, Formula], numerics: Numerics) -> bool:
+    """Whether a transient is in a 3D box, with nothing that tetrahedra would follow better."""
+    equation, region, start = setting.equation, setting.region, setting.start
+    if region.dim != 3 or region.mesh is not None or numerics.petsc or setting.problem.tables:
+        return False
+    stepped = [*observables.values(), *[start] * isinstance(start, Formula)]
+    slanted = (len(s.graph.axes_of(s.root)) > 1 for each in stepped for s in each.seams)  # type: ignore[union-attr]
+    plain = all(wall.where is None and wall.reinject is None for wall in equation.walls)
+    return plain and not equation.seams and not any(slanted) and not equation.energy.tabulated
+
+
+def box_refiner(
+    setting: Setting,
+    domain: Triangulation | Cut,
+    guide: Guide | None,
+    numerics: Numerics,
+    times: Sequence[float],
+) -> ProductRefiner | None:
+    """For a 3D box; None if the density is too thin or too slanted for a grid."""
+    assert isinstance(domain, Cut)
+    if guide and min(squareness(guide.metric), squareness(covariance(guide.points))) < 0.05:
+        return None
+    equation, region = setting.equation, setting.region
+    refiner = ProductRefiner(equation, region, domain, guide, numerics, setting.comm, times)
+    largest = numerics.memory if numerics.cells else min(numerics.memory, LARGEST_BOX)
+    return refiner if refiner.expected_bytes() <= largest else None
+
+
+def weigh(setting: Setting, support: Support, numerics: Numerics) -> Gibbs:
+    """The Gibbs density, normalised to the tolerance. On a product, this is collective."""
+    if not setting.region.is_product:
+        return support.gibbs(numerics.tolerance / 10)
+    assert support.landscape is not None
+    free = replace(numerics, degree=None, cells=None, adapt=True, estimate=True)
+    refiner = product_refiner(
+        setting, setting.equation, support.domain, support.guide, free, order=2
+    )
+    return refiner.solve(Weighing(support.landscape, free)).estimates[0]
