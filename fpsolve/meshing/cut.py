@@ -108,7 +108,7 @@ class Cut:
         """The same, with a flag for each open end."""
         sides = self.open.copy()
         sides[self.open] = chosen
-        return self.widened(sides, by * (0.4 if self.snug else 1))
+        return self.widened(sides, by * (0.3 if self.snug else 1))
 
     def _moved(self, ends: Floats) -> "Cut":
         """A cut that would leave the user's box stops at its walls, and is no longer turned."""

@@ -21,6 +21,7 @@ class Comparison:
 
     chose: bool
     singular: bool
+    least_gain: float = 0.25
 
     def order[T](self, lower: T, higher: T) -> tuple[T, T]:
         """The answer, and the second opinion."""
@@ -28,7 +29,7 @@ class Comparison:
 
     def gain(self, decay: float) -> float:
         """The answer's error over that of the lower degree."""
-        return 1.0 if self.chose else float(np.clip(decay, 0.25, 1))
+        return 1.0 if self.chose else float(np.clip(decay, self.least_gain, 1))
 
     def factor(self, lower: Lookout, higher: Lookout) -> float:
         """The answer's error over the distance."""
@@ -41,6 +42,12 @@ class Comparison:
     def number_factor(self, degree: int) -> float:
         """The same for a number, such as a rate; `degree` is the higher one."""
         return max(2.5, 0.6 * degree * self.singular) + self.chose
+
+
+def blended(space: Space, measured: Floats, predicted: Floats) -> Floats:
+    """Shares from a comparison, and those from the solution's smoothness, with equal weight."""
+    predicted = normalised(space, predicted)
+    return normalised(space, space.blame(measured, predicted)) + predicted
 
 
 def normalised(space: Space, shares: Floats) -> Floats:

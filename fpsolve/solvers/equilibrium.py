@@ -14,7 +14,6 @@ from fpsolve.problem.landscape import Landscape
 from fpsolve.solvers.adaptivity import Finding, Survey
 from fpsolve.solvers.assessment import Assessor, Cause, Estimate, SteadyEstimate
 from fpsolve.solvers.balance import Balance
-from fpsolve.solvers.comparison import normalised
 from fpsolve.solvers.frames import Frame
 from fpsolve.solvers.indicators import measure, predict, relative_shares, tails
 from fpsolve.solvers.numerics import Numerics
@@ -117,8 +116,7 @@ class Equilibrium:
             velocity=np.zeros(space.equation.dim),
         )
         wider = cut.widened_at(tight, 0.25) if cut is not None and tight.any() else None
-        if isinstance(space, ProductSpace):  # a difference does not say which factor made it
-            shares = normalised(space, shares) + 3 * normalised(space, best.shares)
+        shares = space.blame(shares, best.shares)
         metric = space.detail_metric(exact)
         return [steady], Finding(estimate.error or 0.0, shares + missed, metric, decay, wider)
 

@@ -13,7 +13,7 @@ from fpsolve.problem.problem import Start
 from fpsolve.problem.timetable import Timetable
 from fpsolve.solvers.adaptivity import Finding, Survey
 from fpsolve.solvers.assessment import Assessor, Cause, Estimate
-from fpsolve.solvers.comparison import Comparison, normalised
+from fpsolve.solvers.comparison import Comparison, blended
 from fpsolve.solvers.frames import ROUNDING, Frame, Watch, never_rising
 from fpsolve.solvers.lookout import Lookout
 from fpsolve.solvers.numerics import Numerics
@@ -84,9 +84,11 @@ class Evolution:
         operator = space.operator(cut, load.vector).confined(
             load.highest_energy, chance * (ROUNDING if equation.drains else 1)
         )
-        in_time = max(slack * tolerance * self._time_share, 1e-13)
+        # The integrators measure in L2. In many dimensions, an error that is spread out has more L1.
+        thinness = 2 * 1.5 ** (equation.dim - 4) if equation.dim > 3 else 1.0
+        in_time = max(slack * tolerance * self._time_share / thinness, 1e-13)
         frames = [
-            replace(frame, taken=frame.taken + self.taken)
+            replace(frame, taken=frame.taken + self.taken, error=frame.error * thinness)
             for frame in integrate_in_time(
                 operator, load.vector, self.times, self.timetable, in_time, watch
             )
@@ -151,7 +153,7 @@ class Evolution:
             shares, tight = np.maximum(shares, own), tight | close
         worst = max(estimates, key=lambda estimate: estimate.error or 0.0)
         error, predicted = worst.error or 0.0, self._finding(answer, 1.0)
-        shares = normalised(space, shares) + normalised(space, predicted.shares)
+        shares = blended(space, shares, predicted.shares)
         if error > tolerance:
             shares = shares + self._look_further(answer, worst, predicted.error)
         wider = answer.lookout.wider(predicted, worst, tight)

@@ -107,13 +107,13 @@ class Planner:
         return HIGHEST_ALONE if len(plan.mesh.cells) == 1 else self._highest
 
     def widened(self, plan: FactorPlan, cut: Cut) -> FactorPlan:
-        """For a wider cut. The new ends get half as many nodes for their length as the old had."""
+        """For a wider cut. The new ends get as many nodes for their length as the old had."""
         (axis, *_), ends = plan.axes, cut.ends[plan.axes[0]]
         if plan.kept is None or (plan.kept[[0, -1]] == ends).all():
             return plan
         vertices = np.sort(plan.mesh.points[:, 0])
         places, lengths = np.r_[ends[0], vertices, ends[1]], np.diff(vertices)
-        added = np.diff(places)[[0, -1]] / lengths[[0, -1]] / 2
+        added = np.diff(places)[[0, -1]] / lengths[[0, -1]]
         nodes = plan.degree * np.r_[0, added[0], np.ones(len(lengths)), added[1]].cumsum()
         kept = np.union1d(self._seams(axis, ends), plan.kept[1:-1])
         return self._exposed(self._interval(axis, places, nodes, kept))

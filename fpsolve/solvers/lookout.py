@@ -86,7 +86,7 @@ class Lookout:
 
     def parts(self) -> dict[str, float]:
         """Of the error: those that a second solve does not show."""
-        cut = float(self.cut_errors.sum()) + self.escaped
+        cut = float(self.cut_errors.sum()) + 2 * self.escaped  # missed there, and extra at home
         return {
             Cause.CUT: cut,
             Cause.HIDDEN: self._hidden_mass(),
@@ -119,6 +119,8 @@ class Lookout:
         # A flow carries the errors of the bulk out to the cut.
         carried = 0.0 if self.space.equation.landscape else self._error
         tight = self.cut_errors > np.maximum(max(allowed, carried), 3 * self._cut_noise)
+        if self._cut is not None and self._cut.snug:  # each end's share is too little to go by
+            tight &= self.cut_errors.sum() > tolerance / 2.5
         if self.escaped > max(tolerance, 30 * self._error) and not tight.any():
             tight = self.cut_errors >= self.cut_errors.max() / 30
         if self._cut is not None and tight.any() and self._error < 0.1:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fpsolve.arrays import Floats
+from fpsolve.parallel import total
+from fpsolve.solvers.eigen import Complexes
 from fpsolve.solvers.exit_times import ExitTimes
 from fpsolve.solvers.indicators import predict
 from fpsolve.solvers.modes import FAST, MOST_SHIFTS, Modes, as_numbers
@@ -26,45 +28,47 @@ FINEST = 1e-13  # residual
 @dataclass(eq=False, kw_only=True)
 class ProductModes(Modes):
     _range: float = 5.0  # the most by which a wanted rate differs from the pace, as a factor
+    _quickest: float = 0.0  # the first pace
 
     def answer(self, operator: Operator) -> Answer:
         assert isinstance(operator, ProductOperator)
         space, equation = operator.space, operator.equation
         wanted, nothing = self.count + (not equation.drains), np.empty((0, space.owned))
         spare = 0 if equation.landscape and not equation.homes else self.count + 2
+        self._quickest = self._quickest or self.pace
         for _ in range(MOST_SHIFTS):
             accuracy = max(self.numerics.tolerance / 4 / self._range, 10 * FINEST)
             rates, vectors, order, covered = self.slowest(
                 operator, nothing, wanted, wanted + spare, accuracy, accuracy / 2
             )
             order = order[wanted - self.count :]  # the steady state's rate is zero, or rounding
-            sizes = np.maximum(np.abs(rates[order].real), accuracy * self.pace)
+            rates, vectors = rates[order], vectors[order]
+            sizes = np.maximum(np.abs(rates.real), accuracy * self.pace)
             needed = float(np.maximum(sizes / self.pace, self.pace / sizes).max(initial=1))
-            if needed <= self._range or space.unsolved:
+            fields, densities = _normalised(space, rates, vectors)
+            shares, decay = _shares(space, densities)
+            # Behind a barrier, a small rate is the difference of large terms.
+            shares *= max(1, self._quickest / 10 / sizes.min(initial=np.inf))
+            resolved = GAIN * total(space.comm, shares.sum()) < 3 * self.numerics.tolerance
+            if needed <= self._range or space.unsolved or not resolved:
                 break
             self.pace = float(np.sqrt(sizes.min() * sizes.max()))
             self._range = 3 * float(np.sqrt(sizes.max() / sizes.min()))
-        fields, densities = {}, []
-        for number, (rate, vector) in enumerate(zip(rates[order], vectors[order], strict=True)):
-            peak = np.abs(vector).argmax() if len(vector) else None
-            top = (0.0, 0.0) if peak is None else (abs(vector[peak]), np.angle(vector[peak]))
-            vector = vector * np.exp(-1j * max(space.comm.allgather(top))[1])
-            parts = [vector.real, vector.imag][: 1 + bool(rate.imag)]
-            values = [space.values(part) for part in parts]
-            size = space.integral(np.linalg.norm(values, axis=0))
-            for name, part, own in zip(("mode", "imaginary"), parts, values, strict=False):
-                fields[f"{name} {number}"] = ProductField(space, part / size)
-                densities.append(own / size)
-        numbers = as_numbers(np.log(sizes), rates[order].imag, self.count)
-        outflows = space.dot(np.abs(operator.sinks[CUT]), np.abs(vectors[order]).T)
-        masses = space.dot(np.abs(space.volumes), np.abs(vectors[order]).T)
-        leak = float((outflows / masses / sizes).max(initial=0))
-        shares, decay = _shares(space, densities)
-        unseen = {ROUNDING: max(accuracy / 2, space.unsolved) * needed, FAST: float(not covered)}
-        extras = {"frequencies": rates[order].imag}
-        tails = [np.abs(each) for each in densities]
+        outflows, masses = (
+            space.dot(np.abs(row), np.abs(vectors).T)
+            for row in (operator.sinks[CUT], space.volumes)
+        )
+        rounding = max(accuracy / 2, space.unsolved) * needed
         return Answer(
-            space, numbers, fields, shares, tails, _evenly(space, unseen), extras, leak, decay=decay
+            space,
+            as_numbers(np.log(sizes), rates.imag, self.count),
+            fields,
+            shares + (len(rates) < self.count),
+            [np.abs(each) for each in densities],
+            _evenly(space, {ROUNDING: rounding, FAST: float(not covered)}),
+            {"frequencies": rates.imag},
+            float((outflows / masses / sizes).max(initial=0)),
+            decay=decay,
         )
 
 
@@ -117,6 +121,23 @@ class ProductExitTimes(ExitTimes):
             "the start's integrals": start.errors
         }
         return Answer(space, numbers, fields, shares, [occupation], unseen, {}, cut, decay=decay)
+
+
+def _normalised(
+    space: ProductSpace, rates: Complexes, vectors: Complexes
+) -> tuple[dict[str, ProductField], list[Floats]]:
+    """The modes' real and imaginary parts, with an L1 norm of 1 and a positive peak; their values."""
+    fields, densities = {}, []
+    for number, (rate, vector) in enumerate(zip(rates, vectors, strict=True)):
+        peak = vector[np.abs(vector).argmax()] if len(vector) else 0j
+        vector = vector * np.exp(-1j * max(space.comm.allgather((abs(peak), np.angle(peak))))[1])
+        parts = [vector.real, vector.imag][: 1 + bool(rate.imag)]
+        values = [space.values(part) for part in parts]
+        size = space.integral(np.linalg.norm(values, axis=0))
+        for name, part, own in zip(("mode", "imaginary"), parts, values, strict=False):
+            fields[f"{name} {number}"] = ProductField(space, part / size)
+            densities.append(own / size)
+    return fields, densities
 
 
 def _shares(space: ProductSpace, densities: list[Floats]) -> tuple[Floats, float]:

@@ -53,6 +53,7 @@ class ProductRefiner(Refiner):
         self.cut, self._guide, self._order = cut, guide, order
         self._planner = Planner(equation, region, guide, numerics, times)
         self._joined = joined_factors(equation, self._planner.groups, region.scatter(50))
+        self._error = np.inf  # of the last round
         self._factors: dict[FactorPlan, Factor] = {}
         self._plans = self._planner.first(cut, numerics.tolerance ** (1 / order), FIRST_TRY)
 
@@ -93,12 +94,16 @@ class ProductRefiner(Refiner):
         return ProductSpace(self.equation, self.region, factors, iteration, self.comm)
 
     def improve(self, finding: Finding) -> str | None:
-        if finding.wider is not None:
-            self.cut = finding.wider
-            self._plans = [self._planner.widened(plan, self.cut) for plan in self._plans]
-            fits = self._bytes(self._plans) <= self.numerics.memory
-            return None if fits else "the memory budget"
-        numerics, error = self.numerics, finding.error
+        limit = self._refine(finding) if finding.error > self.numerics.tolerance else None
+        if finding.wider is None:
+            return limit
+        self.cut, self._error = finding.wider, np.inf
+        self._plans = [self._planner.widened(plan, self.cut) for plan in self._plans]
+        return None if self._bytes(self._plans) <= self.numerics.memory else "the memory budget"
+
+    def _refine(self, finding: Finding) -> str | None:
+        numerics, error, before = self.numerics, finding.error, self._error
+        self._error = error
         near = error * min(finding.decay**self._order, 0.55) < 0.8 * numerics.tolerance
         if numerics.degree is None and near:
             plans = [plan.finer() for plan in self._plans]
@@ -111,7 +116,16 @@ class ProductRefiner(Refiner):
         # A smooth density's coefficients fall ever faster, so one more degree gains more.
         steps = np.mean([plan.finer().degree - plan.degree for plan in self._plans])
         decay = float(np.clip(0.9 * finding.decay ** (1 / steps), 0.1, 0.85))
-        gains = self._gains(np.nan_to_num(finding.shares, posinf=1e300), goal, decay)
+        shares = np.nan_to_num(finding.shares, posinf=1e300)
+        if error > 0.7 * before:  # the last round refined the wrong factors, then
+            shares = (
+                shares
+                + np.concatenate(
+                    [np.full(len(f.cells), shares.sum() / len(f.cells)) for f in self.space.factors]
+                )
+                / 10
+            )
+        gains = self._gains(shares, goal, decay)
         for part in 0.7 ** np.arange(6):
             plans = [
                 self._planner.improved(plan, self._factors[plan], part * own, decay)

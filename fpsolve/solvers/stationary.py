@@ -13,7 +13,7 @@ from fpsolve.problem.formula import Formula
 from fpsolve.solvers.adaptivity import Finding, Survey
 from fpsolve.solvers.assessment import Assessor, Cause, Estimate, SteadyEstimate
 from fpsolve.solvers.balance import Balance
-from fpsolve.solvers.comparison import Comparison, normalised
+from fpsolve.solvers.comparison import Comparison, blended, normalised
 from fpsolve.solvers.frames import Frame, has_blown_up
 from fpsolve.solvers.lookout import Lookout
 from fpsolve.solvers.numerics import Numerics
@@ -109,7 +109,7 @@ class Stationary:
             answer.lookout.space, answer.frame, values, opinion, factor, parts, others
         )
         error, predicted = estimate.error or 0.0, answer.lookout.finding(1.0)
-        shares = normalised(space, shares) + normalised(space, predicted.shares)
+        shares = blended(space, shares, predicted.shares)
         remote = error > max(3 * predicted.error, self.numerics.tolerance)  # from where it shows
         if remote and isinstance(answer.reduction, Balance):
             shares = shares + answer.lookout.remote_shares()

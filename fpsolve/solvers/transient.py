@@ -102,10 +102,12 @@ def _windows(
 def _converge(krylov: Krylov, spans: Floats, tolerance: float, stride: int) -> None:
     """Grow the space, with a check every `stride` vectors."""
     watched, back = np.array(spread(spans.tolist(), 8)), min(stride, 4)
-    accuracy, missing = tolerance * min(1, np.sqrt(krylov.shift / spans[-1])), 1.0
+    # A solve's residual acts all through the span, unless even noise wipes it out.
+    power = 0.5 if krylov.descends else 1.0
+    accuracy, missing = tolerance * min(1, krylov.shift / spans[-1]) ** power, 1.0
     while not krylov.exact and krylov.size < LARGEST_BASIS and missing > 0.7 * tolerance:
         # A late vector has a small part in the answer, so an iterative solver may stop early.
-        krylov.grow(min(accuracy / missing, 1e-2))
+        krylov.grow(min(accuracy / missing, 0.1 ** (1 + 2 * power)))
         if krylov.size >= 2 * back + 2 and krylov.size % stride == 0:
             missing = min(1.0, krylov.solutions(watched, back)[2].max())
 

@@ -204,6 +204,7 @@ class Setting:
             tolerance /= 1 + float(pace) * end
         sides, deviations = region.shrinkable & shrink, tail_reach(tolerance)
         if snug:
+            tolerance /= 1 if equation.landscape else 2  # what flows out is not reflected
             cut = Cut.snugly_around(guide, region.ends, tolerance, sides, equation.landscape)
             deviations = snug_reach(tolerance, region.dim) + 0.2
         else:

@@ -118,6 +118,8 @@ def _outcomes(
         timetable = setting.timetable(group[-1], guide)
         domain = setting.domain(guide, tolerance, numerics.cells is None, timetable, on_product)
         earliest = (guide and guide.earliest) or group[0 if group[0] else -1] / 8
+        # A product cannot refine round a start alone. The second degree shows if it was needed.
+        earliest *= 6 if on_product else 1
         begun, seen = onset(setting, equation), setting.checked_times(timetable)
         refiner: Refiner | None
         if not on_product:
@@ -146,7 +148,7 @@ def compare_degrees(setting: Setting, numerics: Numerics) -> Comparison:
     )
     plain = all(wall.where is None and wall.reinject is None for wall in equation.walls)
     regular = region.dim == 1 or not equation.exits or (plain and not region.meshes and not slanted)
-    return Comparison(numerics.degree is not None, not regular)
+    return Comparison(numerics.degree is not None, not regular, 0.4 if region.is_product else 0.25)
 
 
 def onset(setting: Setting, equation: Equation) -> tuple[Start | None, Floats]:

@@ -13,7 +13,9 @@ from fpsolve.spaces.facets import Facets
 from fpsolve.spaces.mesh_space import MeshSpace
 from fpsolve.spaces.product.layout import Matrix
 
-LARGEST_DENSE = 200  # up to so many nodes, BLAS on full matrices beats sparse products
+LARGEST_DENSE = (
+    200  # up to so many nodes, BLAS on full matrices beats sparse products; on a line, twice
+)
 
 
 def step(cells: int) -> int:
@@ -65,7 +67,10 @@ class Factor:
 
     def __init__(self, space: MeshSpace, axes: list[int]) -> None:
         self.space, self.axes, self.size = space, axes, space.size
-        self.dense, self.cells = self.size <= LARGEST_DENSE, space.partition.cells
+        self.dense, self.cells = (
+            self.size <= LARGEST_DENSE * (2 if len(axes) == 1 else 1),
+            space.partition.cells,
+        )
         self.points, self.weights = space.points.reshape(-1, len(axes)), space.weights.ravel()
         self.values = self.table(space.element.points)
         self.loads = self.stored(self.values.T * self.weights)

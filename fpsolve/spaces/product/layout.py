@@ -68,7 +68,9 @@ class Layout:
     def lift(self, factor: int, array: Floats) -> Floats:
         """Numbers along one factor, in a shape that broadcasts with a rank's part."""
         if factor >= self.split:
-            return array.reshape(-1, *[1] * (len(self.shape) - 1 - factor))
+            return array.reshape(
+                1, *[1] * (factor - self.split), -1, *[1] * (len(self.shape) - 1 - factor)
+            )
         stride, rows = (
             math.prod(self.left[factor + 1 :]),
             np.arange(self.rows.start, self.rows.stop),
@@ -208,7 +210,7 @@ def _along(
     if found is None:
         ends = [n if m is None else m.shape[0] for m, n in zip(terms[0], shape, strict=True)]
         found = np.empty((count, *ends) if rows else (*ends, count), tensor.dtype)
-    size = max(tensor.size, found.size) // max(count, 1)
+    size = max(tensor.size, found.size, 1) // max(count, 1)
     # A large matrix needs many vectors at once, and short pieces of columns are slow to gather.
     least = 128 if max(shape) > 200 else 1 if rows else 32
     for batch in batches(count, size, max(CACHED, least * size)):

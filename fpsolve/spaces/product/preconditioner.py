@@ -118,16 +118,19 @@ def _flows(
 ) -> tuple[Matrix, list[Matrix]]:
     """A basis, if it is not the inner one; and exp(-t M^-1 A) M^-1 in it, for each time."""
     if factor.dense:
-        flows = [linalg.expm(-times[0] * operator)]
+        # A mesh that is too coarse for the drift has modes that grow.
+        growth = max(0.0, -np.linalg.eigvals(operator).real.min())
+        flows = [linalg.expm(-times[0] * (operator + growth * np.eye(len(operator))))]
         for _ in times[1:]:
             flows.append(np.linalg.matrix_power(flows[-1], 2**SQUARINGS))
-        # A mesh that is too coarse for the drift has modes that grow.
-        return None, [each / max(1, np.linalg.norm(each, 2) / 30) for each in flows]
+        return None, flows
     masses, even = factor.inner_mass, (operator + operator.T) / 2
     if factor.size <= LARGEST_DIAGONALISED:
         rates, modes = linalg.eigh(even.toarray(), masses.toarray())
-        scaled = modes[:, :100] / np.sqrt(mass + np.abs(rates[:100]))
-        if np.linalg.norm(scaled.T @ ((operator - even) @ scaled), 2) < 3:
+        scaled, trial = modes / np.sqrt(mass + np.abs(rates)), np.ones(factor.size)
+        for _ in range(10):  # the power method, for the size of the drift's part
+            trial = scaled.T @ ((operator - even) @ (scaled @ trial)) / (np.linalg.norm(trial) or 1)
+        if np.linalg.norm(trial) < 3 and rates[0] > -mass:
             return modes, [np.exp(-time * np.maximum(rates, 0)) for time in times]
     # (1 + t x)^-2 has the same integral as exp(-t x).
     return None, [Solver(masses + t * operator, masses) for t in times.tolist()]

@@ -173,6 +173,14 @@ class ProductSpace(Space):
         sums = [masses.reshape(len(factor.cells), -1).sum(1) for factor, masses in pairs]
         return self.own(sums) / len(self.factors)
 
+    def blame(self, measured: Floats, predicted: Floats) -> Floats:
+        """A difference says where, but not which factor made it."""
+        parts = np.split(self.collect(predicted), self.first_cells[1:-1])
+        whole = sum(each.sum() for each in parts) + 1e-300
+        return measured * self.own(
+            [np.full(len(each), len(parts) * each.sum() / whole) for each in parts]
+        )
+
     def own(self, by_factor: Sequence[Floats]) -> Floats:
         """This rank's rows, of an array on each factor's cells."""
         mine = share(int(self.first_cells[-1]), self.comm)
@@ -196,7 +204,7 @@ class ProductSpace(Space):
         grid, (left, right), first = self.grid, self._weights, self.owners.index(self.grid.split)
         offsets = [x - centre for x, centre in zip(self.coordinates, mean, strict=True)]
         rows = np.array([x.ravel() for x in offsets[:first]])
-        columns = np.array([np.broadcast_to(x, grid.right).ravel() for x in offsets[first:]])
+        columns = np.array([np.broadcast_to(x[0], grid.right).ravel() for x in offsets[first:]])
         matrix = grid.as_matrix(values)
         across = rows * left @ (matrix @ (columns * right).T)
         blocks = [

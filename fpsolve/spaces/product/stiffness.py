@@ -71,7 +71,9 @@ class Stiffness:
                 weights = rule.weights * math.prod(
                     block.values(lambda _, x: x) for block in term.blocks if block.factors == {n}
                 )
-                test, trial = (rule.tables[a if a in rule.tables else None] for a in (term.test, term.trial))
+                test, trial = (
+                    rule.tables[a if a in rule.tables else None] for a in (term.test, term.trial)
+                )
                 if n in joined:
                     before[n], after[n] = trial, stored(test.T * weights)
                 else:
