@@ -75,10 +75,10 @@ class Case:
             _ = setting.sampler
         elif self.steady:
             require_support(setting, self.numerics.tolerance)
-        self.spectrum = file.spectrum and check_spectrum(setting, **file.spectrum.given())
+        self.spectrum = check_spectrum(setting, **file.spectrum.given()) if file.spectrum else 0
         self.passage, self.committor = (
             file.passage is not None,
-            file.committor and file.committor.given(),
+            file.committor.given() if file.committor else {},
         )
         if self.passage:
             check_passage(setting)

@@ -1,19 +1,19 @@
-"""The largest eigenvalues of an operator on a space's vectors, by SLEPc."""
+"""Some eigenvalues of an operator on a space's vectors, by SLEPc."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
 
 import numpy as np
 from numpy.typing import NDArray
+from petsc4py import PETSc
 from slepc4py import SLEPc
 
 from fpsolve.arrays import Floats
-from fpsolve.spaces.operator import Solve
-from fpsolve.spaces.shell import shell_matrix
+from fpsolve.spaces.shell import Shell, System, shell_matrix
 from fpsolve.spaces.space import Space
 
 MOST_SEARCHES = 30
-GLANCE = 3e-3
+ITERATIONS_EACH = 500
 
 type Complexes = NDArray[np.complex128]
 
@@ -29,61 +29,39 @@ def dominant(
 ) -> tuple[Complexes, Complexes]:
     """The values that converge, largest first, and their vectors as rows. Collective."""
     with shell_matrix(space, apply) as matrix, ExitStack() as made:
-        solver, (real, imaginary) = SLEPc.EPS().create(space.comm), matrix.createVecs()
-        for item in (solver, real, imaginary):
-            made.callback(item.destroy)
-        solver.setOperators(matrix)
-        solver.setProblemType(SLEPc.EPS.ProblemType.NHEP)
+        solver, first = _solver(made, [matrix]), matrix.createVecRight()
+        made.callback(first.destroy)
         solver.setDimensions(min(count, space.size), min(basis, space.size))
         solver.setTolerances(accuracy, restarts)
-        real.array[:] = start
-        solver.setInitialSpace(real)
-        solver.solve()
-        values, vectors = [], []
-        for index in range(solver.getConverged()):
-            values.append(solver.getEigenpair(index, real, imaginary))
-            vectors.append(real.array_r + 1j * imaginary.array_r)
-        return np.array(values, complex), np.reshape(vectors, (len(values), len(start)))
+        first.array[:] = start
+        solver.setInitialSpace(first)
+        return _pairs(made, solver, space)
 
 
 def leading_subspace(
-    space: Space, apply: Solve, known: Floats, count: int, accuracy: float, residual: float
+    space: Space, apply: Callable[[Floats], Floats], known: Floats, count: int, accuracy: float
 ) -> tuple[Complexes, Complexes]:
     """At least `count` of the largest eigenpairs, beside an invariant space with the rows `known`.
 
     One Krylov space has only one vector of a multiple eigenvalue. So the search is repeated beside
-    what was found, until it brings nothing larger. `apply` takes a vector, and the `residual` that
-    an iterative solver may leave, which is zero for factors.
+    what was found, until it brings nothing larger.
     """
     basis, values = _extended(space, known[:0], known), np.empty(0)
-    first, wanted, spare = len(basis), count, 15 if not residual else 6
+    first, wanted = len(basis), count
 
     def beside(vector: Floats) -> Floats:
         return vector - space.dot(basis, vector) @ basis
-
-    def search(start: Floats, accuracy: float, slack: float) -> tuple[Complexes, Complexes]:
-        size = min(max(2 * wanted, wanted + spare), room + 1)
-        most = min(wanted, room)
-        return dominant(
-            space, lambda v: beside(apply(beside(v), slack)), start, most, accuracy, size, 100
-        )
 
     for attempt in range(MOST_SEARCHES):
         room = space.size - len(basis) - 1
         if room < 1:
             break
-        start = beside(apply(beside(space.noise(attempt)), GLANCE / 10))
+        start = beside(apply(beside(space.noise(attempt))))
+        size = min(max(2 * wanted, wanted + 15), room + 1)
+        found, vectors = dominant(
+            space, lambda v: beside(apply(beside(v))), start, min(wanted, room), accuracy, size, 100
+        )
         least = np.sort(values)[-count] * (1 + 1e-7) if len(values) >= count else 0.0
-        # Where each solve is dear, a glance is enough to show that nothing is missing.
-        if (
-            least
-            and residual
-            and 0
-            < np.abs(search(start, GLANCE, GLANCE / 10)[0]).max(initial=0)
-            < (1 - 10 * GLANCE) * least
-        ):
-            break
-        found, vectors = search(start, accuracy, residual)
         new = np.abs(found) > max(least, 1e-12 * np.abs(found).max(initial=0))
         if not new.any():
             break
@@ -91,9 +69,7 @@ def leading_subspace(
         basis = _extended(space, basis, np.vstack([upper.real, upper.imag]))
         values, wanted = np.append(values, np.abs(found[new])), 1
     # The matrix is block triangular, with the known space first.
-    matrix = space.dot(
-        basis, np.array([apply(row, residual) for row in basis]).reshape(basis.shape).T
-    )
+    matrix = space.dot(basis, np.array([apply(row) for row in basis]).reshape(basis.shape).T)
     own, vectors = np.linalg.eig(matrix[first:, first:])
     couplings = (matrix[:first, first:] @ vectors).T
     heads = [
@@ -103,6 +79,58 @@ def leading_subspace(
     return own.astype(complex), np.hstack(
         [np.reshape(heads, couplings.shape), vectors.T]
     ) @ basis.astype(complex)
+
+
+def nearest_zero(
+    space: Space, system: System, count: int, accuracy: float
+) -> tuple[Complexes, Complexes]:
+    """Eigenpairs by Davidson's method, which needs a preconditioner and no solves at all."""
+    with ExitStack() as made:
+        functions = filter(None, [system.apply, system.mass])
+        matrices = [made.enter_context(shell_matrix(space, each)) for each in functions]
+        solver, starts = _solver(made, matrices), []
+        solver.setType(SLEPc.EPS.Type.GD)
+        solver.setTarget(0.0)
+        solver.setWhichEigenpairs(SLEPc.EPS.Which.TARGET_MAGNITUDE)
+        solver.setDimensions(min(count, space.size // 3), min(12 + 2 * count, space.size))
+        solver.setTolerances(accuracy, ITERATIONS_EACH * count)
+        transform = solver.getST()
+        transform.setType(SLEPc.ST.Type.PRECOND)
+        transform.setPreconditionerMat(matrices[0])
+        ksp = transform.getKSP()
+        ksp.setType("preonly")
+        ksp.setOperators(matrices[0])
+        ksp.pc.setType("python")
+        ksp.pc.setPythonContext(Shell(system.precondition))
+        # As many starts as values, so that a multiple one is found as often as it counts.
+        for seed in range(min(count + 3, space.size // 2)):
+            starts.append(matrices[0].createVecRight())
+            made.callback(starts[-1].destroy)
+            vector = system.precondition(space.noise(seed))
+            starts[-1].array[:] = system.precondition(
+                system.mass(vector) if system.mass else vector
+            )
+        solver.setInitialSpace(starts)
+        return _pairs(made, solver, space)
+
+
+def _solver(made: ExitStack, matrices: list[PETSc.Mat]) -> SLEPc.EPS:
+    solver, kinds = SLEPc.EPS().create(matrices[0].comm), SLEPc.EPS.ProblemType
+    made.callback(solver.destroy)
+    solver.setOperators(*matrices)
+    solver.setProblemType(kinds.NHEP if len(matrices) == 1 else kinds.GNHEP)
+    return solver
+
+
+def _pairs(made: ExitStack, solver: SLEPc.EPS, space: Space) -> tuple[Complexes, Complexes]:
+    solver.solve()
+    (real, imaginary), values, vectors = solver.getOperators()[0].createVecs(), [], []
+    made.callback(real.destroy)
+    made.callback(imaginary.destroy)
+    for index in range(solver.getConverged()):
+        values.append(solver.getEigenpair(index, real, imaginary))
+        vectors.append(real.array_r + 1j * imaginary.array_r)
+    return np.array(values, complex), np.reshape(vectors, (len(values), space.owned))
 
 
 def _extended(space: Space, basis: Floats, rows: Floats) -> Floats:

@@ -84,7 +84,7 @@ class Evolution:
         operator = space.operator(cut, load.vector).confined(
             load.highest_energy, chance * (ROUNDING if equation.drains else 1)
         )
-        # The integrators measure in L2. In many dimensions, an error that is spread out has more L1.
+        # The integrators measure in L2. In many dimensions, a widespread error has more L1.
         thinness = 2 * 1.5 ** (equation.dim - 4) if equation.dim > 3 else 1.0
         in_time = max(slack * tolerance * self._time_share / thinness, 1e-13)
         frames = [

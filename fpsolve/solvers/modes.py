@@ -101,7 +101,7 @@ class Modes(RareTask):
         if generator.tilted:
             with generator.balanced_inverse(shift) as inverse:
                 values, vectors = leading_subspace(
-                    space, lambda v, _: inverse(v, accuracy / 100), known[0], count, accuracy, 0.0
+                    space, lambda v: inverse(v, accuracy / 100), known[0], count, accuracy
                 )
             nodal = [_gathered(space, vector) * generator.balance for vector in vectors]
             rates = ((1 / values - 1) / shift).real.tolist()
@@ -118,7 +118,7 @@ class Modes(RareTask):
                 np.abs(rates + self.pace) <= 1.01 * np.abs(rates[order] + self.pace).max(initial=0)
             ).sum()
         )
-        twins, adjoints = self._nearest(operator, known[1], reach + 1, accuracy, 0.0, True)
+        twins, adjoints = self._nearest(operator, known[1], reach + 1, accuracy, True)
         modes = []
         for rate, vector in zip(rates[order].tolist(), vectors[order], strict=True):
             adjoint = adjoints[np.abs(twins - rate).argmin()] if len(twins) else vector
@@ -134,14 +134,13 @@ class Modes(RareTask):
         count: int,
         size: int,
         accuracy: float,
-        residual: float = 0.0,
     ) -> tuple[Complexes, Complexes, Ints, bool]:
         """Of `size` or more rates and modes, which are the slowest, and whether none is missing.
 
         The nearest eigenvalues need not be the slowest: a turning flow has slow ones far out.
         """
         while True:
-            rates, vectors = self._nearest(operator, known, size, accuracy, residual, False)
+            rates, vectors = self._nearest(operator, known, size, accuracy, False)
             order = np.argsort(rates.real)
             order = order[rates[order].imag >= 0][:count]
             needed = np.hypot(rates.real[order].max(initial=0), self.count * self.turning)
@@ -150,26 +149,26 @@ class Modes(RareTask):
                 return rates, vectors, order, covered
             size = min(2 * size, MOST_MODES)
 
+    def search(
+        self, operator: Operator, known: Floats, size: int, accuracy: float, transposed: bool
+    ) -> tuple[Complexes, Complexes]:
+        """At least `size` of the eigenpairs nearest to minus the pace."""
+        space = operator.space
+        with operator.shifted_solver(1 / self.pace, transposed) as solve:
+            values, vectors = leading_subspace(
+                space, lambda v: solve(space.mass(v), 0.0), known, size, accuracy
+            )
+        return (1 / values - 1) * self.pace, vectors
+
     def _nearest(
         self,
         operator: Operator,
         known: Floats,
         size: int,
         accuracy: float,
-        residual: float,
         transposed: bool,
     ) -> tuple[Complexes, Complexes]:
-        space = operator.space
-        with operator.shifted_solver(1 / self.pace, transposed) as solve:
-            values, vectors = leading_subspace(
-                space,
-                lambda v, slack: solve(space.mass(v), slack * bool(residual)),
-                known,
-                size,
-                accuracy,
-                residual,
-            )
-        rates = (1 / values - 1) * self.pace
+        rates, vectors = self.search(operator, known, size, accuracy, transposed)
         # An error splits a double eigenvalue into a pair.
         real = np.abs(rates.imag) < self.numerics.tolerance * np.abs(rates)
         vectors = np.where((real & (rates.imag < 0))[:, None], 1j * vectors, vectors)

@@ -10,7 +10,8 @@ import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.parallel import total
-from fpsolve.solvers.eigen import Complexes
+from fpsolve.solvers.assessment import Cause
+from fpsolve.solvers.eigen import Complexes, nearest_zero
 from fpsolve.solvers.exit_times import ExitTimes
 from fpsolve.solvers.indicators import predict
 from fpsolve.solvers.modes import FAST, MOST_SHIFTS, Modes, as_numbers
@@ -22,50 +23,74 @@ from fpsolve.spaces.product.operator import ProductOperator
 from fpsolve.spaces.product.space import ProductSpace
 
 ROUNDING = "rounding, behind high barriers"
+LEVERAGE = 4.0
 FINEST = 1e-13  # residual
 
 
 @dataclass(eq=False, kw_only=True)
 class ProductModes(Modes):
-    _range: float = 5.0  # the most by which a wanted rate differs from the pace, as a factor
-    _quickest: float = 0.0  # the first pace
+    _size: int = 0  # of the last search
+    _slowest: float = np.inf  # the rate that the last solve found
+
+    def search(
+        self, operator: Operator, known: Floats, size: int, accuracy: float, transposed: bool
+    ) -> tuple[Complexes, Complexes]:
+        assert isinstance(operator, ProductOperator)
+        space, system = operator.space, operator.shifted_system(1 / self.pace)
+        values, inner = nearest_zero(space, system, size, accuracy)
+        space.unsolved = max(space.unsolved, float(len(values) < min(size, space.size // 3)))
+        vectors = [
+            system.outer(each.real.copy()) + 1j * system.outer(each.imag.copy()) for each in inner
+        ]
+        return (values - 1) * self.pace, np.reshape(vectors, inner.shape)
 
     def answer(self, operator: Operator) -> Answer:
         assert isinstance(operator, ProductOperator)
-        space, equation = operator.space, operator.equation
+        space, equation, tolerance = operator.space, operator.equation, self.numerics.tolerance
         wanted, nothing = self.count + (not equation.drains), np.empty((0, space.owned))
-        spare = 0 if equation.landscape and not equation.homes else self.count + 2
-        self._quickest = self._quickest or self.pace
+        spare = 1 if equation.landscape and not equation.homes else self.count + 2
         for _ in range(MOST_SHIFTS):
-            accuracy = max(self.numerics.tolerance / 4 / self._range, 10 * FINEST)
+            # A rate is found to about the accuracy times the pace.
+            accuracy = max(tolerance / 10 * min(self._slowest / self.pace, 0.2), FINEST)
             rates, vectors, order, covered = self.slowest(
-                operator, nothing, wanted, wanted + spare, accuracy, accuracy / 2
+                operator, nothing, wanted, max(self._size, wanted + spare), accuracy
             )
-            order = order[wanted - self.count :]  # the steady state's rate is zero, or rounding
+            lowest = space.values(vectors[order[0]].real if len(order) else space.ones)
+            self._size = len(rates) - 1
+            zero, order = np.split(order, [wanted - self.count])  # the steady state's
+            noise = max(
+                accuracy * self.pace, np.abs(rates[zero]).max(initial=0) * (not operator.lets_out)
+            )
             rates, vectors = rates[order], vectors[order]
-            sizes = np.maximum(np.abs(rates.real), accuracy * self.pace)
-            needed = float(np.maximum(sizes / self.pace, self.pace / sizes).max(initial=1))
+            sizes = np.maximum(np.abs(rates.real), noise)
+            slowest = float(sizes.min(initial=self.pace))
             fields, densities = _normalised(space, rates, vectors)
             shares, decay = _shares(space, densities)
             # Behind a barrier, a small rate is the difference of large terms.
-            shares *= max(1, self._quickest / 10 / sizes.min(initial=np.inf))
-            resolved = GAIN * total(space.comm, shares.sum()) < 3 * self.numerics.tolerance
-            if needed <= self._range or space.unsolved or not resolved:
+            shares *= max(1, self.pace / 10 / slowest)
+            if GAIN * total(space.comm, shares.sum()) > 3 * tolerance or space.unsolved:
                 break
-            self.pace = float(np.sqrt(sizes.min() * sizes.max()))
-            self._range = 3 * float(np.sqrt(sizes.max() / sizes.min()))
+            self._slowest = slowest
+            if noise < tolerance / 4 * slowest or accuracy == FINEST:
+                break
         outflows, masses = (
             space.dot(np.abs(row), np.abs(vectors).T)
             for row in (operator.sinks[CUT], space.volumes)
         )
-        rounding = max(accuracy / 2, space.unsolved) * needed
         return Answer(
             space,
             as_numbers(np.log(sizes), rates.imag, self.count),
             fields,
             shares + (len(rates) < self.count),
-            [np.abs(each) for each in densities],
-            _evenly(space, {ROUNDING: rounding, FAST: float(not covered)}),
+            # A rate feels a tail as often as its adjoint is large there. Signs cancel the noise.
+            [
+                *(LEVERAGE * each for each in densities),
+                3 * LEVERAGE * lowest / space.integral(np.abs(lowest)),
+            ],
+            _evenly(
+                space,
+                {ROUNDING: noise / slowest, Cause.SOLVER: space.unsolved, FAST: float(not covered)},
+            ),
             {"frequencies": rates.imag},
             float((outflows / masses / sizes).max(initial=0)),
             decay=decay,
@@ -126,7 +151,7 @@ class ProductExitTimes(ExitTimes):
 def _normalised(
     space: ProductSpace, rates: Complexes, vectors: Complexes
 ) -> tuple[dict[str, ProductField], list[Floats]]:
-    """The modes' real and imaginary parts, with an L1 norm of 1 and a positive peak; their values."""
+    """The modes' two parts, with an L1 norm of 1 and a positive peak; and their values."""
     fields, densities = {}, []
     for number, (rate, vector) in enumerate(zip(rates, vectors, strict=True)):
         peak = vector[np.abs(vector).argmax()] if len(vector) else 0j
@@ -143,7 +168,7 @@ def _normalised(
 def _shares(space: ProductSpace, densities: list[Floats]) -> tuple[Floats, float]:
     """A number's error is about the product of a density's and of its adjoint's."""
     found = [predict(space, each) for each in densities]
-    shares = [errors.shares * min(errors.total, 1) / GAIN / 5 for errors, _ in found]
+    shares = [errors.shares * min(errors.total, 1) / GAIN / 15 for errors, _ in found]
     decay = max((decay for _, decay in found), default=0.5)
     return np.max([0 * space.cell_volumes, *shares], axis=0), decay
 

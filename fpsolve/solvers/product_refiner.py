@@ -110,9 +110,10 @@ class ProductRefiner(Refiner):
             if all(map(self._planner.allows, plans)) and self._bytes(plans) <= numerics.memory:
                 self._plans = plans
                 return None
-        goal = max(AIM * numerics.tolerance / error, 0.1 if error > 0.05 else 1e-2) ** (
-            1 / self._order
+        goal = max(
+            AIM * numerics.tolerance / error, 0.1 if error > 0.05 or self._order > 1 else 1e-2
         )
+        goal **= 1 / self._order
         # A smooth density's coefficients fall ever faster, so one more degree gains more.
         steps = np.mean([plan.finer().degree - plan.degree for plan in self._plans])
         decay = float(np.clip(0.9 * finding.decay ** (1 / steps), 0.1, 0.85))

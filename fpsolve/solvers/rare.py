@@ -117,9 +117,7 @@ class RareTask(ABC):
             )
             gaps[f"the {name}"] = factor * min(float(np.nan_to_num(apart, nan=1).max(initial=0)), 1)
         worst = max(gaps, key=lambda name: gaps[name])
-        finding, cause = self._finding(
-            answer, cut, (worst, gaps[worst]), abs(answer.leak - other.leak)
-        )
+        finding, cause = self._finding(answer, cut, (worst, gaps[worst]), other)
         return [replace(answer, error=finding.error, cause=cause)], finding
 
     def _finding(
@@ -127,9 +125,9 @@ class RareTask(ABC):
         answer: Answer,
         cut: Cut | None,
         measured: tuple[str, float] | None,
-        noise: float = np.inf,
+        other: Answer | None = None,
     ) -> tuple[Finding, str]:
-        """Also the largest part of the error. `noise` is that of the leak."""
+        """Also the largest part of the error. `other` is the second opinion."""
         space, tolerance = answer.space, self.numerics.tolerance
         weighted = answer.densities if isinstance(space, MeshSpace) else []
         shares = np.nan_to_num(answer.shares) + sum(_quadrature_shares(space, q) for q in weighted)
@@ -140,18 +138,23 @@ class RareTask(ABC):
             shares, parts[name] = shares + own, float(total(space.comm, own.sum()))
         wider = None
         if cut is not None and cut.open.any():
-            near = np.max(
-                [np.zeros(cut.open.sum()), *(tails(space, cut, q) for q in answer.densities)], 0
-            )
+            near = _tails(answer, cut)
+            if cut.snug:  # a rate needs so coarse a mesh that its mode's tails may be all noise
+                near = (
+                    np.maximum(near - np.abs(near - _tails(other, cut)), 0) if other else 0 * near
+                )
             parts[Cause.CUT] = float(np.nan_to_num(near).sum()) + answer.leak
             tight: Bools = near > max(tolerance / 4 / len(near), 0 if self.tilted else error)
-            tight |= answer.leak > max(tolerance / 4, 2 * noise)
+            tight |= answer.leak > max(
+                tolerance / 4, 2 * abs(answer.leak - other.leak) if other else np.inf
+            )
+            if cut.snug:
+                tight &= parts[Cause.CUT] > max(tolerance / 2, error)
             if tight.any() and error < 0.03:
                 wider = cut.widened_at(tight, 0.25)
         # What a second degree does not show falls only as the square of the cells' size.
-        order = (
-            1 if sum(parts[name] for name in answer.unseen) > error else round(1.4 * space.degree)
-        )
+        unseen = sum(parts[name] for name in answer.unseen) if isinstance(space, MeshSpace) else 0
+        order = 1 if unseen > error else round(1.4 * space.degree)
         finding = Finding(
             sum(parts.values()),
             shares,
@@ -161,6 +164,11 @@ class RareTask(ABC):
             order,
         )
         return finding, max(parts, key=lambda name: parts[name])
+
+
+def _tails(answer: Answer, cut: Cut) -> Floats:
+    found = (tails(answer.space, cut, density) for density in answer.densities)
+    return np.max([np.zeros(cut.open.sum()), *found], axis=0)
 
 
 def _quadrature_shares(space: Space, density: Floats) -> Floats:

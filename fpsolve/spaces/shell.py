@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from petsc4py import PETSc
@@ -13,6 +14,16 @@ from fpsolve.spaces.space import Space
 TRUSTED = 1e-8  # below this, the residual that GMRES keeps track of may not be the true one
 
 type Linear = Callable[[Floats], Floats]
+
+
+class System(NamedTuple):
+    """An operator on inner coefficients, and what else iterations need."""
+
+    apply: Linear
+    precondition: Linear
+    mass: Linear | None  # None for the unit matrix
+    inner: Linear  # from a load
+    outer: Linear  # to a vector
 
 
 class Shell:
@@ -47,8 +58,7 @@ def shell_matrix(space: Space, function: Linear) -> Iterator[PETSc.Mat]:
 @contextmanager
 def iterations(
     space: Space,
-    operator: Linear,
-    preconditioner: Linear,
+    system: System,
     options: Mapping[str, object],
     overrides: Mapping[str, object],
 ) -> Iterator[Callable[[Floats, float], tuple[Floats, float]]]:
@@ -56,6 +66,7 @@ def iterations(
 
     The residual counts against the size of the solution, since a point's load is huge beside it.
     """
+    operator, preconditioner = system.apply, system.precondition
     with shell_matrix(space, operator) as matrix:
         ksp, (solution, right) = make_ksp(matrix, options, overrides), matrix.createVecs()
         ksp.pc.setType(PETSc.PC.Type.PYTHON)

@@ -194,9 +194,7 @@ class _Job:
         setting, domain, guide = self.setting, terrain.domain, terrain.guide
         refiner: Refiner
         if setting.region.is_product:
-            refiner = product_refiner(
-                setting, self.equation, domain, guide, self.numerics, order=1.6
-            )
+            refiner = product_refiner(setting, self.equation, domain, guide, self.numerics, order=2)
         else:
             preparation = Preparation(self.equation, setting.region, sets=sets or (), rare=True)
             refiner = MeshRefiner(preparation, domain, guide, self.numerics, setting.comm)

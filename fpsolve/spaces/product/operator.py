@@ -11,11 +11,12 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.parallel import together
 from fpsolve.spaces.operator import Operator, Solve
+from fpsolve.spaces.product.layout import Kronecker
 from fpsolve.spaces.product.layout import transposed as turned
 from fpsolve.spaces.product.preconditioner import Preconditioner, mean_fields
 from fpsolve.spaces.product.stiffness import Shifted, Stiffness
 from fpsolve.spaces.product.terms import Term, weak_terms
-from fpsolve.spaces.shell import iterations
+from fpsolve.spaces.shell import Linear, System, iterations
 
 if TYPE_CHECKING:
     from fpsolve.spaces.product.space import ProductSpace
@@ -56,7 +57,7 @@ class ProductOperator(Operator):
             inverses = [factor.inverse_mass for factor in self.space.factors]
             yield lambda load, _: self.space.layout.apply(inverses, load).ravel()
             return
-        with self._solver(1.0, shift, self._catches, self.returns, transposed) as solve:
+        with self._solver(self.shifted_system(shift, transposed)) as solve:
             yield solve
 
     @contextmanager
@@ -69,23 +70,26 @@ class ProductOperator(Operator):
             loads = np.vstack(
                 [loads, -space.volumes / space.dot(space.volumes, space.ones) / shift]
             )
-        with self._solver(0.0, shift, catches, loads, transposed) as solve:
+        with self._solver(self._system(0.0, shift, catches, loads, transposed)) as solve:
             yield lambda load, accuracy: shift * solve(load, accuracy)
 
-    @contextmanager
-    def _solver(
-        self, mass: float, shift: float, catches: Floats, loads: Floats, transposed: bool
-    ) -> Iterator[Solve]:
-        """For mass * M + shift * K, where K puts what the `catches` take back at the `loads`."""
-        space, iteration = self.space, self.space.iteration
-        basis = [factor.basis for factor in space.factors]
+    def shifted_system(self, shift: float, transposed: bool = False) -> System:
+        """M + shift K."""
+        return self._system(1.0, shift, self._catches, self.returns, transposed)
 
-        def inner(load: Floats) -> Floats:
-            return space.layout.apply(turned(basis), load).ravel()
+    def _system(
+        self, mass: float, shift: float, catches: Floats, loads: Floats, transposed: bool
+    ) -> System:
+        """mass * M + shift * K, where K puts what the `catches` take back at the `loads`."""
+        space, basis = self.space, [factor.basis for factor in self.space.factors]
+        masses = [factor.inner_mass for factor in space.factors]
+
+        def along(matrices: Kronecker) -> Linear:
+            return lambda x: space.layout.apply(matrices, x).ravel()
 
         catches, loads = (loads, catches) if transposed else (catches, loads)
+        inner, shifted = along(turned(basis)), self._stiffness.shifted(mass, shift, transposed)
         rows, columns = (np.reshape([*map(inner, each)], each.shape) for each in (catches, loads))
-        shifted = self._stiffness.shifted(mass, shift, transposed)
 
         def apply(x: Floats) -> Floats:
             found = shifted(x)
@@ -93,9 +97,14 @@ class ProductOperator(Operator):
                 found -= shift * space.dot(rows, x) @ columns
             return found
 
-        fields = [
-            shift * (a.T if transposed else a) for a in mean_fields(space, self._terms, shift)
-        ]
+        fields = mean_fields(space, self._terms, shift)
+        inverse = Preconditioner(space, [shift * (a.T if transposed else a) for a in fields])
+        plain = all(factor.dense for factor in space.factors)
+        return System(apply, inverse, None if plain else along(masses), inner, along(basis))
+
+    @contextmanager
+    def _solver(self, system: System) -> Iterator[Solve]:
+        space, iteration = self.space, self.space.iteration
         restart = np.clip(iteration.memory // (16 * space.size), SHORTEST_RESTART, LONGEST_RESTART)
         options = {
             "ksp_type": "fgmres",
@@ -103,13 +112,12 @@ class ProductOperator(Operator):
             "ksp_max_it": MOST_ITERATIONS,
             "pc_type": "none",
         }
-        preconditioner = Preconditioner(space, fields, 1.0)
-        with iterations(space, apply, preconditioner, options, iteration.overrides) as iterate:
+        with iterations(space, system, options, iteration.overrides) as iterate:
 
             def solve(load: Floats, accuracy: float = 0.0) -> Floats:
-                found, missed = iterate(inner(load), accuracy or iteration.accuracy)
+                found, missed = iterate(system.inner(load), accuracy or iteration.accuracy)
                 space.unsolved = max(space.unsolved, missed)
-                return space.layout.apply(basis, found).ravel()
+                return system.outer(found)
 
             yield solve
 

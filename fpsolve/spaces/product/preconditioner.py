@@ -1,4 +1,4 @@
-"""An approximate inverse of mass * M + stiffness * K, with each factor moving in the others' mean.
+"""An approximate inverse of M + shift * K, with each factor moving in the others' mean.
 
 That operator is a Kronecker sum, so its exponential is a Kronecker product, and
 
@@ -73,22 +73,22 @@ def _mixing(factor: Factor, axis: int, speed: float, diffusion: float, duration:
 
 
 class Preconditioner:
-    def __init__(self, space: "ProductSpace", operators: Sequence[Matrix], mass: float) -> None:
-        """For mass * M plus the sum of the factors' `operators`; `mass` is above zero."""
+    def __init__(self, space: "ProductSpace", operators: Sequence[Matrix]) -> None:
+        """For M plus the sum of the factors' `operators`."""
         self._layout = space.layout
-        fastest = mass + sum(
+        fastest = 1 + sum(
             3 ** (not f.dense) * abs(a).sum(1).max()
             for f, a in zip(space.factors, operators, strict=True)
         )
         # Rounding is amplified by the stiffest mode.
-        self._type = np.float32 if fastest < 3e5 * mass else np.float64
+        self._type = np.float32 if fastest < 3e5 else np.float64
         ratio = 2**SQUARINGS
-        count = math.ceil(math.log(2 * fastest / mass, ratio)) + 1
-        times = 1.5 / mass * float(ratio) ** np.arange(1 - count, 1)
-        weights = math.log(ratio) * times * np.exp(-mass * times)
+        count = math.ceil(math.log(2 * fastest, ratio)) + 1
+        times = 1.5 * float(ratio) ** np.arange(1 - count, 1)
+        weights = math.log(ratio) * times * np.exp(-times)
         weights[0] *= ratio / (ratio - 1)  # for all the shorter times
         modes, flows = zip(
-            *(_flows(f, a, times, mass) for f, a in zip(space.factors, operators, strict=True)),
+            *(_flows(f, a, times) for f, a in zip(space.factors, operators, strict=True)),
             strict=True,
         )
         self._modes = [self._typed(each) for each in modes]
@@ -113,9 +113,7 @@ class Preconditioner:
         return np.where(np.abs(matrix) > 1e-10 * np.abs(matrix).max(), matrix, 0).astype(self._type)
 
 
-def _flows(
-    factor: Factor, operator: Matrix, times: Floats, mass: float
-) -> tuple[Matrix, list[Matrix]]:
+def _flows(factor: Factor, operator: Matrix, times: Floats) -> tuple[Matrix, list[Matrix]]:
     """A basis, if it is not the inner one; and exp(-t M^-1 A) M^-1 in it, for each time."""
     if factor.dense:
         # A mesh that is too coarse for the drift has modes that grow.
@@ -127,10 +125,10 @@ def _flows(
     masses, even = factor.inner_mass, (operator + operator.T) / 2
     if factor.size <= LARGEST_DIAGONALISED:
         rates, modes = linalg.eigh(even.toarray(), masses.toarray())
-        scaled, trial = modes / np.sqrt(mass + np.abs(rates)), np.ones(factor.size)
+        scaled, trial = modes / np.sqrt(1 + np.abs(rates)), np.ones(factor.size)
         for _ in range(10):  # the power method, for the size of the drift's part
             trial = scaled.T @ ((operator - even) @ (scaled @ trial)) / (np.linalg.norm(trial) or 1)
-        if np.linalg.norm(trial) < 3 and rates[0] > -mass:
+        if np.linalg.norm(trial) < 3 and rates[0] > -1:
             return modes, [np.exp(-time * np.maximum(rates, 0)) for time in times]
     # (1 + t x)^-2 has the same integral as exp(-t x).
     return None, [Solver(masses + t * operator, masses) for t in times.tolist()]
