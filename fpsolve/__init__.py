@@ -7,13 +7,17 @@ if TYPE_CHECKING:
     from fpsolve.errors import InputError as InputError
     from fpsolve.errors import SolverError as SolverError
     from fpsolve.errors import ToleranceError as ToleranceError
+    from fpsolve.learning.model import Model as Model
     from fpsolve.problem.domain import Box as Box
     from fpsolve.problem.domain import Mesh as Mesh
     from fpsolve.problem.initial import Gaussian as Gaussian
     from fpsolve.problem.initial import Point as Point
     from fpsolve.problem.problem import Problem as Problem
     from fpsolve.problem.table import Table as Table
+    from fpsolve.tasks.coefficient import learning_coefficient as learning_coefficient
     from fpsolve.tasks.exits import simulate_passage as simulate_passage
+    from fpsolve.tasks.generalization import generalization as generalization
+    from fpsolve.tasks.posterior import posterior as posterior
     from fpsolve.tasks.rare import committor as committor
     from fpsolve.tasks.rare import first_passage as first_passage
     from fpsolve.tasks.rare import spectrum as spectrum
@@ -26,11 +30,15 @@ if TYPE_CHECKING:
 # Names are imported on first use, so that `fpsolve --help` does not wait for DOLFINx.
 _MODULES = {
     "errors": ("InputError", "SolverError", "ToleranceError"),
+    "learning.model": ("Model",),
     "problem.domain": ("Box", "Mesh"),
     "problem.initial": ("Gaussian", "Point"),
     "problem.problem": ("Problem",),
     "problem.table": ("Table",),
+    "tasks.coefficient": ("learning_coefficient",),
     "tasks.exits": ("simulate_passage",),
+    "tasks.generalization": ("generalization",),
+    "tasks.posterior": ("posterior",),
     "tasks.rare": ("committor", "first_passage", "spectrum"),
     "tasks.simulate": ("simulate", "simulate_steady"),
     "tasks.solve": ("evolve", "steady_state"),

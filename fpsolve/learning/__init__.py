@@ -1,0 +1,1 @@
+"""Bayesian models as problems: evidence, generalization and the learning coefficient."""
