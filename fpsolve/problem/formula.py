@@ -41,7 +41,7 @@ class Formula:
     ) -> "Formula":
         """An equation's coefficients have one `shared` graph, and may depend on time."""
         graph = shared or Graph()
-        axes = [*variables, "t"] if shared else variables
+        axes = [*variables, "t"] if shared and "t" not in variables else variables
         names = {name: graph.variable(axis) for axis, name in enumerate(axes)}
         names |= {name: graph.parameter(name, value) for name, value in parameters.items()}
         try:
@@ -52,6 +52,19 @@ class Formula:
     def __call__(self, points: Floats) -> Floats:
         """Values at points of shape (..., d); NaN where the formula is not defined."""
         return self._values([self.root], points)[..., 0]
+
+    def broadcast(self, axes: Sequence[Floats]) -> Floats:
+        """Values at coordinates that broadcast together. Each part is done at its own shape."""
+        table, variables = self.graph.operations, [*axes, np.asarray(self.time)]
+        with np.errstate(all="ignore"):
+            (found,) = self.fold(
+                [self.root], variables, np.asarray, lambda f, a: table[f].value(*a)
+            )
+        return np.broadcast_to(found, np.broadcast_shapes(*map(np.shape, axes)))
+
+    def broadcast_bounds(self, axes: Sequence[Interval]) -> Interval:
+        """The same in interval arithmetic."""
+        return self._intervals([self.root], axes, {})[0]
 
     def at(self, time: float) -> "Formula":
         return Formula(self.graph, self.root, self.dim, self.key, time=time)
@@ -147,6 +160,9 @@ class Formula:
                     higher = tuple(n + (i == axis) for i, n in enumerate(orders))
                     slopes[node][axis] = graph.lookup(spline, higher)
                     continue
+                if operation in graph.sums:
+                    slopes[node][axis] = graph.sum(graph.sums[operation].partials[axis])
+                    continue
                 inner = [slopes[argument].get(axis, graph.zero) for argument in arguments]
                 names = dict(zip(("da", "db", "dc"), inner, strict=False))
                 slopes[node][axis] = self._rule(OPERATIONS[operation].derivative, node, names)
@@ -169,9 +185,11 @@ class Formula:
 
     @property
     def tabulated(self) -> bool:
+        """Whether it is rough at places that `seams` does not list: a table, or kinks in a sum."""
         graph = self.graph
-        nodes = graph.needed_for([self.root]) if graph.lookups else []
-        return any(graph.nodes[node].operation in graph.lookups for node in nodes)
+        rough = {*graph.lookups, *(name for name, each in graph.sums.items() if each.seams)}
+        nodes = graph.needed_for([self.root]) if rough else []
+        return any(graph.nodes[node].operation in rough for node in nodes)
 
     @cached_property
     def _step_arguments(self) -> list["Formula"]:
@@ -242,6 +260,11 @@ class Formula:
     def _bounds(
         self, roots: list[int], lower: Floats, upper: Floats, known: Mapping[int, Interval]
     ) -> list[Interval]:
+        return self._intervals(roots, list(zip(lower.T, upper.T, strict=True)), known)
+
+    def _intervals(
+        self, roots: list[int], axes: Sequence[Interval], known: Mapping[int, Interval]
+    ) -> list[Interval]:
         def constant(value: float) -> Interval:
             return np.asarray(value), np.asarray(value)
 
@@ -250,9 +273,8 @@ class Formula:
             return np.fmax(low, -np.inf), np.fmin(high, np.inf)  # NaN means that nothing is known
 
         with np.errstate(all="ignore"):
-            axes = [*zip(lower.T, upper.T, strict=True), constant(self.time)]
-            found = self.fold(roots, axes, constant, apply, known)
-        each = np.zeros(len(lower))
+            found = self.fold(roots, [*axes, constant(self.time)], constant, apply, known)
+        each = np.zeros(np.broadcast_shapes(*(np.shape(low) for low, _ in axes)))
         return [(low + each, high + each) for low, high in found]
 
 

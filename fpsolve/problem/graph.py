@@ -9,6 +9,7 @@ from fpsolve.problem.operations import OPERATIONS, Operation
 
 if TYPE_CHECKING:
     from fpsolve.problem.spline import Spline
+    from fpsolve.problem.sums import Sum
 
 LARGEST_INTEGER_POWER = 1024
 
@@ -32,6 +33,7 @@ class Graph:
         self.conditions: set[int] = set()  # the nodes that are always 0 or 1
         self.operations = dict(OPERATIONS)
         self.lookups: dict[str, tuple[Spline, tuple[int, ...]]] = {}  # the operations on tables
+        self.sums: dict[str, Sum] = {}  # the operations that sum over data
         self.slopes: dict[int, dict[int, int]] = {}  # each node's derivatives, by axis, once found
         self.parts: dict[tuple[int, tuple[str, ...]], list[int]] = {}  # seams and the like
         self._numbers: dict[Node, int] = {}
@@ -57,6 +59,20 @@ class Graph:
             derivative="",
         )
         return self._add(Node(name, tuple(map(self.variable, range(len(orders))))))
+
+    def sum(self, total: "Sum") -> int:
+        """A sum over rows of data, as one node however many they are."""
+        if total.term.root == total.term.graph.zero:
+            return self.zero
+        name = f"sum {id(total.rows)} {id(total.term.graph)} {total.term.root}"
+        self.sums[name] = total
+        self.operations[name] = Operation(
+            lambda *axes: total(np.stack(np.broadcast_arrays(*axes), axis=-1)),
+            lambda *axes: total.bounds(axes),
+            source="",
+            derivative="",
+        )
+        return self._add(Node(name, tuple(map(self.variable, range(total.dim)))))
 
     def axes_of(self, root: int) -> set[int]:
         """Those on which a node depends."""

@@ -83,6 +83,8 @@ OPERATIONS: dict[str, Operation] = {
     ),
     "min": _binary(np.minimum, rising(np.minimum), "min({0}, {1})", "where(a < b, da, db)"),
     "max": _binary(np.maximum, rising(np.maximum), "max({0}, {1})", "where(a < b, db, da)"),
+    # The larger exponent, taken out of a sum of exponentials. It cancels, so it counts as fixed.
+    "max_exponent": _binary(np.maximum, rising(np.maximum), "max({0}, {1})", "0"),
     "atan2": _binary(
         np.arctan2,
         intervals.angle,

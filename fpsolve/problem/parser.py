@@ -46,6 +46,11 @@ def parse(text: str, graph: Graph, names: Mapping[str, int]) -> int:
     return _Parser(graph, names).read(text)
 
 
+def names_in(text: str) -> list[str]:
+    """Those that stand for values, in the order of their first use."""
+    return list(dict.fromkeys(token["name"] for token in TOKEN.finditer(text) if token["name"]))
+
+
 class _Parser:
     def __init__(self, graph: Graph, names: Mapping[str, int]) -> None:
         self.graph, self.names = graph, names
