@@ -1,0 +1,83 @@
+"""The learning coefficient of a surface, from populations that descend it independently."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fpsolve.arrays import Floats
+from fpsolve.errors import InputError
+from fpsolve.learning.coefficient_fit import CONFIDENCE, FIRST_DEPTH, Curve, Fit, fit
+from fpsolve.learning.volume import Ladder, descend
+from fpsolve.learning.volume_surface import Surface
+from fpsolve.parallel import Comm, share, together
+
+ROUNDS = 8, 16, 32  # populations in all, until the answer is clear
+TARGET = 0.015  # of the uncertainty
+POOR_FIT = 2.0
+
+
+@dataclass(frozen=True)
+class Coefficient:
+    """-log Z(n) = value * log n - (multiplicity - 1) * log log n + O(1).
+
+    Lambda is within `uncertainty` of `value` with a chance of 99%, whatever m is.
+    """
+
+    value: float
+    multiplicity: int
+    uncertainty: float
+    multiplicity_chances: dict[int, float]
+    notes: tuple[str, ...] = ()  # reasons for doubt
+    curve: Curve | None = None  # none if the value is exact
+    log_n: float | None = None  # the largest that was reached
+
+    @property
+    def multiplicity_in_doubt(self) -> bool:
+        return self.multiplicity_chances[self.multiplicity] < CONFIDENCE - 0.04
+
+
+def measure(surface: Surface, ladder: Ladder, seed: int, comm: Comm) -> Coefficient:
+    """Each population has its own random numbers, so the ranks do not change the result."""
+    _require_depth(surface, ladder.log_n)
+    runs: list[Floats] = []
+    for count in ROUNDS:
+        numbers = [len(runs) + i for i in share(count - len(runs), comm)]
+        with together(comm):
+            streams = (np.random.default_rng([seed, 1 + number]) for number in numbers)
+            mine = [np.array([*descend(surface, ladder.log_n, rng)]) for rng in streams]
+        runs += [run for part in comm.allgather(mine) for run in part]
+        log_n = ladder.log_n[: min(map(len, runs))]
+        _require_depth(surface, log_n)
+        log_z, slopes = np.array([run[: len(log_n)] for run in runs]).transpose(2, 0, 1)
+        found = fit(log_n, log_z, slopes, surface.dim)
+        result = _result(found, log_n)
+        if found.uncertainty < TARGET and not result.multiplicity_in_doubt:
+            break
+    return result
+
+
+def _result(found: Fit, log_n: Floats) -> Coefficient:
+    chances = {m: float(p) for m, p in enumerate(found.chances, start=1)}
+    notes = []
+    if found.value <= found.uncertainty:
+        notes.append(
+            "Lambda may be 0, as where K is zero on an open set or flatter than any power. "
+            "The multiplicity then has no meaning."
+        )
+    if found.misfit > POOR_FIT:
+        notes.append(
+            f"The asymptotic law misses the data by {found.misfit:.1f} standard errors, and the "
+            "uncertainty is widened to match."
+        )
+    best = int(found.chances.argmax()) + 1
+    return Coefficient(
+        found.value, best, found.uncertainty, chances, tuple(notes), found.curve, float(log_n[-1])
+    )
+
+
+def _require_depth(surface: Surface, log_n: Floats) -> None:
+    if not len(log_n) or log_n[-1] - log_n[0] < 2.5 * FIRST_DEPTH:
+        raise InputError(
+            f"{surface.key}: rounding hides K before it is small enough to show its order. Write "
+            "it without terms that cancel, as (a - b)^2 for a^2 - 2*a*b + b^2."
+        )
