@@ -34,13 +34,17 @@ def typed(text: str, names: str, value: str, m: int, note: str = "", **model: An
     return Case(f"`{text}`{note}", Fraction(value), m, model, {"divergence": text})
 
 
-def regression(name: str, mean: str, truth: dict[str, float], inputs: str, value: str, m: int):
+def regression(
+    name: str, mean: str, truth: dict[str, float], inputs: str, value: str, m: int
+) -> Case:
     model = {"support": cube("".join(truth), 2), "mean": mean, "noise": 1, "response": "r"}
     options = {"truth": truth, "inputs": dict.fromkeys(inputs, "uniform(-1, 1)")}
     return Case(name, Fraction(value), m, model, options)
 
 
-def mixture(name: str, density: str, support: dict[str, Any], truth: Any, value: str, m: int):
+def mixture(
+    name: str, density: str, support: dict[str, Any], truth: Any, value: str, m: int
+) -> Case:
     model = {
         "support": support,
         "log_likelihood": f"log(({density})/sqrt(2*pi))",
@@ -73,7 +77,7 @@ CASES = [
     typed("(a*b + c*d + e*f)^2", "abcdef", "1/2", 1),
     typed("(a^2 + b^2)*(c^2 + d^2 + e^2)", "abcde", "1", 1),
     typed("(a^2 + b^2 + c^2)*(d^2 + e^2 + f^2)", "abcdef", "3/2", 2),
-    # The curve a^p = b^q has (1/p + 1/q) / 2, and so have k lines through a point 1/k.
+    # The curve a^p = b^q has (1/p + 1/q) / 2, and k lines through a point have 1/k.
     typed("(a^2 - b^3)^2", "ab", "5/12", 1),
     typed("(a^2 - b^5)^2", "ab", "7/20", 1),
     typed("(a^2 - b^2)^2", "ab", "1/2", 2),
@@ -101,6 +105,7 @@ CASES = [
     # Where both units copy the true one, three moments count: 1/2 + 1/2 + 1/4.
     regression("2 tanh, truth 1 tanh", TWO_TANH, zeros("abcd", a=1, b=1), "x", "5/4", 1),
     regression("3 tanh, truth 0", TWO_TANH + " + e*tanh(f*x)", zeros("abcdef"), "x", "5/6", 1),
+    regression("2 tanh, truth 1 faint tanh", TWO_TANH, zeros("abcd", a=0.5, b=0.4), "x", "5/4", 1),
     # Reduced-rank regression: inputs, outputs, hidden units and the true rank.
     regression("rank (1, 1, 1, 0)", "a*b*x", zeros("ab"), "x", "1/2", 2),
     regression("rank (2, 1, 1, 0)", "a*(b*x + c*y)", zeros("abc"), "xy", "1/2", 1),

@@ -6,13 +6,15 @@ import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError
-from fpsolve.learning.coefficient_fit import CONFIDENCE, FIRST_DEPTH, Curve, Fit, fit
-from fpsolve.learning.volume import Ladder, descend
+from fpsolve.learning.coefficient_fit import Curve, Fit, fit
+from fpsolve.learning.coefficient_slopes import FIRST_DEPTH, measured
+from fpsolve.learning.volume import Descent, Ladder, descend
 from fpsolve.learning.volume_surface import Surface
 from fpsolve.parallel import Comm, share, together
 
 ROUNDS = 8, 16, 32  # populations in all, until the answer is clear
 TARGET = 0.015  # of the uncertainty
+SURE = 0.95  # the chance of m below which it is in doubt
 POOR_FIT = 2.0
 
 
@@ -33,43 +35,43 @@ class Coefficient:
 
     @property
     def multiplicity_in_doubt(self) -> bool:
-        return self.multiplicity_chances[self.multiplicity] < CONFIDENCE - 0.04
+        return self.multiplicity_chances[self.multiplicity] < SURE
 
 
 def measure(surface: Surface, ladder: Ladder, seed: int, comm: Comm) -> Coefficient:
     """Each population has its own random numbers, so the ranks do not change the result."""
     _require_depth(surface, ladder.log_n)
-    runs: list[Floats] = []
+    runs: list[Descent] = []
     for count in ROUNDS:
         numbers = [len(runs) + i for i in share(count - len(runs), comm)]
         with together(comm):
-            streams = (np.random.default_rng([seed, 1 + number]) for number in numbers)
-            mine = [np.array([*descend(surface, ladder.log_n, rng)]) for rng in streams]
+            mine = [descend(surface, ladder, np.random.default_rng([seed, 1 + i])) for i in numbers]
         runs += [run for part in comm.allgather(mine) for run in part]
-        log_n = ladder.log_n[: min(map(len, runs))]
+        log_n = ladder.log_n[: min(np.isfinite(run.log_z).sum() for run in runs)]
         _require_depth(surface, log_n)
-        log_z, slopes = np.array([run[: len(log_n)] for run in runs]).transpose(2, 0, 1)
-        found = fit(log_n, log_z, slopes, surface.dim)
+        found = fit(log_n, measured(log_n, ladder.bridges, runs), surface.dim)
         result = _result(found, log_n)
-        if found.uncertainty < TARGET and not result.multiplicity_in_doubt:
+        if found.uncertainty < TARGET and found.chances.max() >= SURE:
             break
     return result
 
 
 def _result(found: Fit, log_n: Floats) -> Coefficient:
-    chances = {m: float(p) for m, p in enumerate(found.chances, start=1)}
+    chances = {m: float(p) for m, p in enumerate(found.chances[:-1], start=1)}
     notes = []
     if found.value <= found.uncertainty:
         notes.append(
             "Lambda may be 0, as where K is zero on an open set or flatter than any power. "
             "The multiplicity then has no meaning."
         )
+    if found.chances[-1] > 0.5:
+        notes.append("No whole multiplicity fits, as where K is not analytic.")
     if found.misfit > POOR_FIT:
         notes.append(
             f"The asymptotic law misses the data by {found.misfit:.1f} standard errors, and the "
             "uncertainty is widened to match."
         )
-    best = int(found.chances.argmax()) + 1
+    best = int(found.chances[:-1].argmax()) + 1
     return Coefficient(
         found.value, best, found.uncertainty, chances, tuple(notes), found.curve, float(log_n[-1])
     )

@@ -25,11 +25,14 @@ MOST_DRIFT = 30.0
 
 def sum_of_squares(truth: Truth, ends: Floats, log_prior: Formula) -> Surface:
     formula, rows, chances = _terms(truth)
+    if _moving(formula.steps, len(ends)):
+        raise InputError(
+            f"{truth.key}: the model has a step that moves with its parameters, which no sum over "
+            "rows can follow. Type K as divergence, or smooth the step."
+        )
     surface = Surface(truth.key, ends, log_prior, formula, (truth.point,))
-    rng = np.random.default_rng(0)
-    far, logs = surface.scattered(16 * PROBES, rng)
-    far = far.T[np.argsort(-logs - rng.gumbel(size=len(logs)))[:PROBES]]
-    probes = truth.point + (far - truth.point) * np.geomspace(1e-2, 1, PROBES)[:, None]
+    far = surface.typical(PROBES).T
+    probes = truth.point + (far - truth.point) * np.geomspace(1e-2, 1, len(far))[:, None]
     with np.errstate(all="ignore"):
         bases = pairs(formula, truth.point[None], rows)[0]
         changes = (pairs(formula, probes, rows) - bases) * np.sqrt(chances)
@@ -65,9 +68,13 @@ def require_equivalent(truth: Truth, surface: Surface, ladder: Ladder) -> None:
 
 
 def kinked(surface: Surface) -> bool:
-    """Whether a step or a kink in the inputs moves with the parameters, between the rows."""
-    axes = (seam.graph.axes_of(seam.root) for seam in surface.formula.seams)
-    return any(min(each) < surface.dim <= max(each) for each in axes)
+    """Whether a kink moves between the rows with the parameters."""
+    return _moving(surface.formula.seams, surface.dim)
+
+
+def _moving(seams: list[Formula], dim: int) -> bool:
+    axes = (seam.graph.axes_of(seam.root) for seam in seams)
+    return any(min(each) < dim <= max(each) for each in axes)
 
 
 def _terms(truth: Truth) -> tuple[Formula, Floats, Floats]:

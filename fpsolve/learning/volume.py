@@ -1,21 +1,37 @@
 """Z(n), the integral of exp(-n K) against the prior, by sequential Monte Carlo in log n."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, place
-from fpsolve.learning.volume_moves import Population
+from fpsolve.learning.volume_moves import Population, Whims
 from fpsolve.learning.volume_surface import Surface
 
 ISLAND, SCOUTS = 1024, 512  # points in a population
 WARM_UP = 4  # rounds of moves on the prior
-LEVELS = 100
+LEVELS = 80
 LONGEST_STEP = 2.0
+REACH = 0.15  # a bridge's length, as a part of log n
 BLUR = 0.002  # the mean square of the rounding in n K at which a descent stops
 FLOOR = 1e6  # n K stays near lambda if K has a zero
+
+
+class Bridge(NamedTuple):
+    """Two levels, and the dilation that takes the population of one close to that of the other.
+
+    With Barker's chances of that move and of its reverse, Z(upper) / Z(lower) is
+    exp(guess) E[up] / E[down], whatever the guess. The noise in that ratio does not grow with the
+    length of the bridge, so it gives the slope of log Z far better than n E[K] does.
+    """
+
+    lower: int
+    upper: int
+    power: float
+    guess: float
 
 
 @dataclass(frozen=True)
@@ -23,40 +39,71 @@ class Ladder:
     """The values of log n that every population visits, and a few points from each."""
 
     log_n: Floats
+    bridges: list[Bridge]
     samples: list[Floats]
-    blurred: bool  # whether rounding ended it
+
+
+class Descent(NamedTuple):
+    """NaN stands for a level that rounding kept the population from."""
+
+    log_z: Floats
+    slopes: Floats  # n E[K], which is -d log Z / d log n
+    ups: Floats  # for each bridge
+    downs: Floats
 
 
 def scout(surface: Surface, rng: np.random.Generator) -> Ladder:
     """Descend with a small population, in steps that keep about two thirds of it."""
     population = _warm(surface, SCOUTS, rng)
     found = population.divergences
-    _require_sound(population)
-    scale = np.quantile(found[found > 0], 0.5) if (found > 0).any() else 1.0
-    logs, samples, log_n = [], [], -np.log(max(scale, 1e-100)) - 1
-    while len(logs) < LEVELS:
-        _cool(population, log_n, len(logs) and log_n - logs[0])
+    scale = np.median(found[found > 0]) if (found > 0).any() else 1.0
+    first = log_n = -np.log(max(scale, 1e-100)) - 1
+    levels, samples, log_z = [], [], 0.0
+    for _ in range(LEVELS):
+        log_z += _cool(population, log_n, log_n - first)
         population.stir()
-        if _blurred(population):
-            return Ladder(np.array(logs), samples, True)
-        _require_sound(population)
-        logs.append(log_n)
-        samples.append(population.points[:, :: SCOUTS // 32].T)
+        if not _resolved(population):
+            break
+        levels.append((log_n, log_z, _leverage(population)))
+        samples.append(population.points[:, :: SCOUTS // 32].T.copy())
         spread = population.n * population.divergences.std()
         log_n += min(LONGEST_STEP, np.log1p(1.4 / (spread + 1e-9)))
-    return Ladder(np.array(logs), samples, False)
+    logs, log_zs, leverages = np.reshape(levels, (-1, 3)).T
+    uppers = np.searchsorted(logs, logs + REACH * leverages)
+    bridges = [
+        Bridge(i, j, 1 + (logs[j] - logs[i]) / leverages[i], log_zs[j] - log_zs[i])
+        for i, j in enumerate(uppers)
+        if i < j < len(logs) and leverages[i] > 1
+    ]
+    return Ladder(logs, bridges, samples)
 
 
-def descend(surface: Surface, log_n: Floats, rng: np.random.Generator) -> Iterator[Floats]:
-    """At each level until rounding in K shows: log Z, and n E[K], which is -d log Z / d log n."""
-    population, log_z = _warm(surface, ISLAND, rng), 0.0
-    for level in log_n:
-        log_z += _cool(population, level, level - log_n[0])
+def descend(surface: Surface, ladder: Ladder, rng: np.random.Generator) -> Descent:
+    population, log_z, ns = _warm(surface, ISLAND, rng), 0.0, np.exp(ladder.log_n)
+    whims = [Whims.draw(surface, rng) for _ in ladder.bridges]
+    found = Descent(*np.full((2, len(ns)), np.nan), *np.full((2, len(whims)), np.nan))
+    for level, log_n in enumerate(ladder.log_n):
+        log_z += _cool(population, log_n, log_n - ladder.log_n[0])
         slope = population.stir()
-        if _blurred(population):
-            return
-        _require_sound(population)
-        yield np.array([log_z, slope])
+        if not _resolved(population):
+            break
+        found.log_z[level], found.slopes[level] = log_z, slope
+        for i, (lower, upper, power, guess) in enumerate(ladder.bridges):
+            if level == lower:
+                move = population.dilated(power, ns[upper], whims[i])
+                found.ups[i] = expit(move.log_ratios - guess).mean()
+            elif level == upper:
+                move = population.dilated(1 / power, ns[lower], whims[i])
+                found.downs[i] = expit(move.log_ratios + guess).mean()
+    return found
+
+
+def _leverage(population: Population) -> float:
+    """How fast log K falls with the power of a dilation."""
+    move = population.dilated(1.02, population.n, Whims.draw(population.surface, population.rng))
+    valid = (move.log_ratios > -np.inf) & (move.divergences > 0) & (population.divergences > 0)
+    falls = np.log(population.divergences[valid] / move.divergences[valid])
+    return float(np.median(falls)) / 0.02 if valid.any() else 0.0
 
 
 def _warm(surface: Surface, count: int, rng: np.random.Generator) -> Population:
@@ -73,15 +120,13 @@ def _cool(population: Population, log_n: float, depth: float) -> float:
     return population.resample(-change * population.divergences)
 
 
-def _blurred(population: Population) -> bool:
-    surface, points = population.surface, population.points
+def _resolved(population: Population) -> bool:
+    """Whether K is still well above its rounding. If so, its least value must be zero."""
+    surface, points, lowest = population.surface, population.points, population.divergences.argmin()
     noise = population.n * (surface.values(points, population.rng) - population.divergences)
-    return bool(np.fmin(noise**2, 1).mean() > BLUR)
-
-
-def _require_sound(population: Population) -> None:
-    surface, lowest = population.surface, population.divergences.argmin()
-    least, point = population.divergences[lowest], population.points[:, lowest]
+    if np.mean(np.fmin(np.abs(noise), 1) ** 2) > BLUR:
+        return False
+    least, point = population.divergences[lowest], points[:, lowest]
     if least * population.n < -1:
         raise InputError(
             f"{surface.key}: K is {least:.6g} at {place(point)}, and a divergence is never "
@@ -92,3 +137,4 @@ def _require_sound(population: Population) -> None:
             f"{surface.key}: K has no zero in the region: its least value is about {least:.6g}, "
             f"near {place(point)}. Include a zero, or subtract the least value from a typed K."
         )
+    return True

@@ -51,7 +51,7 @@ class Surface:
 
     def prior(self, points: Floats) -> Floats:
         """Its logarithm, up to a constant."""
-        logs = self.log_prior(points.T)
+        logs = self.log_prior(points.T) if self.log_prior.constant is None else 0.0
         inside = ((points > self.ends[:, :1]) & (points < self.ends[:, 1:])).all(0)
         return np.where(inside & np.isfinite(logs), logs, -np.inf)
 
@@ -70,6 +70,13 @@ class Surface:
             else:
                 row[:] = high - np.exp(reach) if np.isinf(low) else low + np.exp(reach)
         return points, logs + self.prior(points)
+
+    def typical(self, count: int) -> Floats:
+        """The same few points every time, roughly from the prior."""
+        rng = np.random.default_rng(0)
+        points, logs = self.scattered(32 * count, rng)
+        best = np.argsort(-logs - rng.gumbel(size=len(logs)))[:count]
+        return np.ascontiguousarray(points[:, best[np.isfinite(logs[best])]])
 
     def values(self, points: Floats, rng: np.random.Generator | None = None) -> Floats:
         """K. With `rng`, every operation is rounded at random, and worse than it really is."""
@@ -93,11 +100,18 @@ class Surface:
     @cached_property
     def anchors(self) -> Floats:
         """For each axis, the places that w may approach on a logarithmic scale; then inf."""
-        found = []
+        # Models have symmetries, which exchange parameters and change their signs.
+        copies = [sign * x for point in self.landmarks for x in point for sign in (1, -1)]
+        found, origin = [], np.zeros(self.formula.dim)
         for axis, (low, high) in enumerate(self.ends):
-            places = [*(point[axis] for point in self.landmarks), 0.0, low, high]
-            kept = [x for x in dict.fromkeys(places) if low <= x <= high and np.isfinite(x)]
-            found.append(kept)
+            roots = [
+                -float(factor(origin)) / slope
+                for factor in self.factors
+                if factor.graph.axes_of(factor.root) == {axis}
+                and (slope := factor.partial(axis).constant)
+            ]
+            places = [*(point[axis] for point in self.landmarks), *roots, 0.0, low, high, *copies]
+            found.append([x for x in dict.fromkeys(places) if low <= x <= high and np.isfinite(x)])
         width = max(map(len, found))
         return np.array([kept + [np.inf] * (width - len(kept)) for kept in found])
 
@@ -105,8 +119,7 @@ class Surface:
     def factors(self) -> list[Formula]:
         """The parts of the formula that become small by cancellation, such as a^2 - b^3."""
         formula, graph = self.formula, self.formula.graph
-        points = np.zeros((512, formula.dim))
-        points[:, : self.dim] = self.scattered(512, np.random.default_rng(0))[0].T
+        points = np.pad(self.typical(512).T, ((0, 0), (0, formula.dim - self.dim)))
 
         def part(node: int) -> Formula:
             return Formula(graph, node, formula.dim, formula.key)

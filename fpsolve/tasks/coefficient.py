@@ -21,9 +21,10 @@ from fpsolve.problem.formula import Formula
 from fpsolve.problem.values import Number, as_text, integer, positive
 
 KEY = "learning_coefficient"
-SAMPLES = 4096
+SAMPLES, FEWEST = 512, 32
+FAR = 1e50
 KINK = (
-    "The model has a step or a kink that moves with its parameters. K is summed over a few rows, "
+    "The model has a kink that moves with its parameters. K is summed over a few rows, "
     "and the uncertainty leaves out what happens between them. Type K as divergence to be sure."
 )
 
@@ -104,6 +105,7 @@ def check_coefficient(
     if not isinstance(model, Model):
         raise InputError(f"{KEY}: {given[0]} needs a model. Give one, with its support.")
     ends, centres = _region(model, near, radius)
+    _require_proper(model, ends)
     if truth is None:
         key, law = f"{KEY}.divergence", None
         typed = as_text(divergence, key)
@@ -133,17 +135,30 @@ def _region(model: Model, near: Any, radius: Any) -> tuple[Floats, list[Floats]]
     return np.clip(centre[:, None] + [-reach, reach], *model.ends.T[:, :, None]), [centre]
 
 
-def _require_defined(surface: Surface) -> None:
-    points, logs = surface.scattered(SAMPLES, np.random.default_rng(0))
-    if not np.isfinite(logs).any():
+def _require_proper(model: Model, ends: Floats) -> None:
+    surface = Surface(KEY, ends, model.log_prior, model.log_prior)  # K plays no part
+    points = surface.typical(SAMPLES)
+    if points.shape[1] < FEWEST:
         raise InputError(
             "model.prior: it is zero on all or nearly all of the region. Change it, or the region."
         )
-    # Far out in a prior's tails, a sound formula may overflow.
-    points = points[:, logs > logs.max() - 30]
+    for axis, side in np.argwhere(np.isinf(surface.ends)):
+        # The mass in a unit of log |w| must have fallen away.
+        far = points.copy()
+        far[axis] = np.copysign(FAR, surface.ends[axis, side])
+        within = surface.prior(points) + np.log(np.abs(points[axis]))
+        if surface.prior(far).max() + np.log(FAR) > within.max() - 3:
+            raise InputError(
+                f"model.prior: it has no finite integral along {model.names_of_parameters[axis]}. "
+                "Give the support finite ends, or a prior that falls off faster."
+            )
+
+
+def _require_defined(surface: Surface) -> None:
+    points = surface.typical(SAMPLES)
     values = surface.values(points)
-    if (bad := np.isnan(values)).any() or not np.isfinite(values).any():
+    if np.isnan(values).any() or np.isfinite(values).sum() < FEWEST / 2:
         raise InputError(
-            f"{surface.key}: K is not finite at {place(points[:, bad.argmax()])}, inside the "
+            f"{surface.key}: K is not finite at {place(points[:, values.argmax()])}, inside the "
             "support. Change the formula or the support."
         )
