@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from fpsolve.arrays import Bools, Floats
 
@@ -49,6 +49,26 @@ class Chart:
             logs[u != places[..., axis]] = -np.inf
         return points, logs
 
+    def inverse(self, points: Floats) -> Floats:
+        lower, upper = self.ends.T
+        with np.errstate(all="ignore"):
+            gap = np.minimum(points - lower, upper - points)
+            between = ndtri(gap / (upper - lower)) * np.sign((lower + upper) / 2 - points)
+            beyond = np.where(np.isinf(self.ends).all(1), np.arcsinh(points), np.log(gap))
+        return np.clip(np.where(self.finite, between, beyond), -self.reach, self.reach)
+
+    def derivatives(self, u: Floats) -> tuple[Floats, Floats, Floats]:
+        """dw/du along each axis, and the first two derivatives of the logarithm of its size."""
+        line, finite = np.isinf(self.ends).all(1), self.finite
+        widths = np.where(finite, np.ptp(self.ends, axis=1), 0)
+        half = np.exp(u) * np.where(np.isinf(self.ends[:, 1]), 1, -1)
+        between = widths * np.exp(-u * u / 2) / np.sqrt(2 * np.pi)
+        return (
+            np.where(finite, between, np.where(line, np.cosh(u), half)),
+            np.where(finite, -u, np.where(line, np.tanh(u), 1)),
+            np.where(finite, -1, line / np.cosh(u) ** 2),
+        )
+
     def at_edge(self, places: Floats, points: Floats) -> Bools:
         """Whether a point is so near an end that what lies beyond it cannot be resolved."""
         found = np.zeros(len(points), bool)
@@ -58,7 +78,16 @@ class Chart:
                 found |= np.abs(points[:, axis] - end) < 1e-14 * abs(end)
         return found
 
-    def scatter(self, count: int, seed: int = 0, spread: float = 1.0) -> Floats:
-        """Points that fill a finite box evenly, or crowd its edges with a larger `spread`."""
-        normals = np.random.default_rng(seed).normal(size=(count, self.dim))
-        return self(normals * spread * np.where(self.finite, 1, 1.5))[0]
+    def scatter(self, count: int) -> Floats:
+        """Points that fill a finite box evenly, and lie within a few tens along an open axis."""
+        normals = np.random.default_rng(0).normal(size=(count, self.dim))
+        return self(normals * np.where(self.finite, 1, 1.5))[0]
+
+    def survey(self, count: int) -> Floats:
+        """The same, with some coordinates near the edges, and some at all scales around zero."""
+        generator, shape = np.random.default_rng(1), (count, self.dim)
+        kinds = generator.integers(4, size=shape)
+        points = self(generator.normal(size=shape) * np.where(kinds == 0, 3, 1))[0]
+        smaller = points * 10 ** generator.uniform(-4, 0, shape)
+        inside = (self.ends[:, 0] < smaller) & (smaller < self.ends[:, 1])
+        return np.where((kinds == 1) & inside, smaller, points)

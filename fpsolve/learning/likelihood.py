@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fpsolve.arrays import Floats
-from fpsolve.errors import InputError, shorten
+from fpsolve.errors import InputError, place, shorten
 from fpsolve.learning.logarithms import without_underflow
 from fpsolve.problem.domain import Box
 from fpsolve.problem.formula import Formula
@@ -34,6 +34,19 @@ class Likelihood:
     @property
     def columns(self) -> tuple[str, ...]:
         return self.inputs + self.outcomes
+
+    def require_noise(self, points: Floats) -> None:
+        """A noise that depends on no input is above zero at these points of the parameters."""
+        assert self.regression
+        noise, dim = self.regression[1], points.shape[1]
+        if max(noise.graph.axes_of(noise.root), default=0) < dim:
+            values = noise(np.pad(points, [(0, 0), (0, len(self.columns))]))
+            if not (values > 0).all():
+                worst = (values > 0).argmin()
+                raise InputError(
+                    f"model.noise: it is {values[worst]:.6g} at {place(points[worst])}, inside the "
+                    "support. Narrow the support to where it is above zero."
+                )
 
     @classmethod
     def of_regression(

@@ -1,10 +1,10 @@
 """A Bayesian model, which is also the problem whose steady state is its posterior."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,14 +14,29 @@ from fpsolve.errors import InputError, place
 from fpsolve.learning.chart import Chart
 from fpsolve.learning.likelihood import Likelihood, ranges
 from fpsolve.learning.logarithms import without_underflow
+from mpi4py import MPI
+from fpsolve.learning.annealing import fit
+from fpsolve.learning.integral import integrate
+from fpsolve.learning.jumps import require_no_jumps
+from fpsolve.learning.sample import Prior, Sample
+from fpsolve.learning.target import Target
+from fpsolve.parallel import Comm
+from fpsolve.problem import conventions
+from fpsolve.problem.equation import Equation
+from fpsolve.problem.graph import Graph
 from fpsolve.problem.domain import Box
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.initial import Gaussian, Point
 from fpsolve.problem.problem import Problem
 from fpsolve.problem.values import Number, as_text, positive
 
+if TYPE_CHECKING:
+    from fpsolve.problem.spline import Spline
+
 MOST_PARAMETERS = 6
+SHARED = "diffusion", "domain", "boundary", "variables", "parameters"
 SAMPLES = 2000
+PRIOR_TOLERANCE = 1e-6  # of the constant in the energy, which only log Z shows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,6 +67,7 @@ class Model(Problem):
     killing: Number = field(default=0, init=False)
     domain: Box = field(default=Box(), init=False)
     variables: Sequence[str] = field(default=(), init=False)
+    _kept: dict[str | float, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.support, Mapping) or not 1 <= len(self.support) <= MOST_PARAMETERS:
@@ -87,7 +103,7 @@ class Model(Problem):
         """The logarithm of the prior as it was typed, so not normalised; -inf where it is zero."""
         key = "model.prior"
         prior = Formula.parse(as_text(self.prior, key), self.variables, self.numbers(), key)
-        log = without_underflow(prior.transformed("log(a)"))
+        log = self._log_prior_in(Graph())
         points = Chart(self.ends).scatter(SAMPLES)
         if (bad := ~(log(points) < np.inf)).any():
             point = points[bad.argmax()]
@@ -103,6 +119,61 @@ class Model(Problem):
                 'support finite ends, or a prior such as "exp(-a^2/2)".'
             )
         return log
+
+    @cached_property
+    def belief(self) -> Prior:
+        return Prior(Chart(self.ends), self.log_prior)
+
+    def prior_mass(self, tolerance: float) -> tuple[float, float]:
+        """The logarithm of the typed prior's integral, and its error."""
+        if (constant := self.log_prior.constant) is not None:
+            return constant + float(np.log(np.ptp(self.ends, axis=1)).sum()), 0.0
+        if tolerance not in self._kept:
+            target = Target(self.belief.chart, self.log_prior.transformed("-a"), "model.prior", 200)
+            found = integrate(target, fit(target), tolerance, MPI.COMM_SELF)
+            if found.at_edge > 1e-3:
+                raise InputError(
+                    "model.prior: it has no finite integral over the support, or has its mass too "
+                    "near an edge to resolve. Narrow the support, or give a proper density."
+                )
+            self._kept[tolerance] = found.log_mass, found.error
+        return self._kept[tolerance]
+
+    def sample(self, task: str, comm: Comm = MPI.COMM_SELF) -> Sample:
+        """The data, which are read and compressed once: by rank 0 of `comm`, for all its ranks."""
+        likelihood = self.likelihood(task)
+        if self.data is None:
+            raise InputError(
+                f"model.data: it is missing, and {task} needs it. Name a file whose header has "
+                f"the columns {', '.join(likelihood.columns)}."
+            )
+        if not all(comm.allgather("sample" in self._kept)):
+            self.prior_mass(1e-2)
+            given = self.data, likelihood, self.belief, self.inverse_temperature
+            self._kept["sample"] = Sample.shared(*given, comm)
+        return self._kept["sample"]
+
+    def equation(
+        self, variables: tuple[str, ...], splines: Mapping[str, "Spline"] | None = None
+    ) -> Equation:
+        task = "the equation of learning"
+        # A problem of its own, since here `noise` is the response's, and not the dynamics'.
+        shared = {name: getattr(self, name) for name in SHARED}
+        sample, plain = self.sample(task), Problem(**shared).equation(variables)
+        require_no_jumps(self.likelihood(task), self.belief, sample.whole.rows)
+        graph = plain.energy.graph
+        prior = Prior(self.belief.chart, self._log_prior_in(graph))
+        energy = prior.energy(sample.total, self.inverse_temperature)
+        energy = energy.transformed("a + b", b=self.prior_mass(PRIOR_TOLERANCE)[0])
+        drift, velocity, rest = conventions.drifts(
+            energy, None, plain.forces, plain.diffusion, None
+        )
+        return replace(plain, energy=energy, drift=drift, velocity=velocity, rest=rest)
+
+    def _log_prior_in(self, graph: Graph) -> Formula:
+        key = "model.prior"
+        prior = Formula.parse(as_text(self.prior, key), self.variables, self.numbers(), key, graph)
+        return without_underflow(prior.transformed("log(a)"))
 
     def likelihood(self, task: str) -> Likelihood:
         """The model of a row, which this task needs."""
@@ -131,4 +202,12 @@ class Model(Problem):
             raise InputError('model.mean: it is missing. Give a formula, such as "a*x + b".')
         if not given:
             return None
-        return Likelihood.of_regression(self.mean, self.noise, self.response, *shared)
+        likelihood = Likelihood.of_regression(self.mean, self.noise, self.response, *shared)
+        likelihood.require_noise(self.belief.possible(self.belief.chart.scatter(SAMPLES)))
+        return likelihood
+
+
+def require_model(model: object) -> Model:
+    if not isinstance(model, Model):
+        raise InputError(f"model: expected a Model, not a {type(model).__name__}.")
+    return model
