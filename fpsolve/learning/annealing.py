@@ -90,6 +90,13 @@ def _cool(
         weights = _normalised(logs + SOFT * power * gain)
         for _ in range(3):
             mixture = mixture.refitted(places, weights)
+        # Parts that a warmer density needed only slow the lattices down.
+        single = mixture.merged()
+        if (
+            len(mixture) > 1
+            and weights @ (mixture.log_density(places) - single.log_density(places)) < 0.02 * dim
+        ):
+            mixture = single
     else:
         if not seen.any():
             raise InputError(

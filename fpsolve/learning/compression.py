@@ -10,6 +10,7 @@ from fpsolve.learning.expansion import expand
 from fpsolve.problem.sums import Sum, pairs
 
 ACCURACY = 2e-12  # of each term, relative to the largest at that point
+NEGLIGIBLE = 1e-7  # in the sum, were all the terms to err alike
 FEWEST_ROWS = 16
 
 
@@ -25,7 +26,8 @@ def compressed(whole: Sum, points: Floats) -> Sum:
     usable = sizes < 1e200  # beyond, there is no mass, and sums may overflow
     if usable.mean() < 0.5:
         return whole
-    expansion = expand(table, points[usable], ACCURACY * (1 + sizes[usable]), whole.rows)
+    allowed = ACCURACY * (1 + sizes[usable]) + NEGLIGIBLE / whole.weights.sum()
+    expansion = expand(table, points[usable], allowed, whole.rows)
     if expansion is None:
         return whole
     weights = solve_triangular(expansion.upper, expansion.unmixed(whole(expansion.points)))

@@ -60,7 +60,7 @@ def expand(table: Table, points: Floats, allowed: Floats, rows: Floats) -> Expan
     chosen = np.union1d(chosen, ends)
     for start in range(len(fitted), len(points), CHECKED):
         scales = allowed[fitted, None] / SLACK
-        found = _eliminate(table(points[fitted], rows[chosen]) / scales, 2 * len(rows) // 3)
+        found = _eliminate(table(points[fitted], rows[chosen]) / scales, 4 * len(rows) // 5)
         if found is None:
             return None
         across, down, lower, upper = found
@@ -87,7 +87,8 @@ def _eliminate(matrix: Floats, most: int) -> tuple[Ints, Ints, Floats, Floats] |
     rest = np.asfortranarray(matrix)
     across: list[int] = []
     down: list[int] = []
-    lower, upper = [], []
+    lower: list[Floats] = []
+    upper: list[Floats] = []
     while len(across) < min(most, MOST_TERMS):
         j, i = divmod(int(blas.idamax(rest.ravel("F"))), len(rest))
         if across and abs(rest[i, j]) <= 1:

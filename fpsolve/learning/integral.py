@@ -14,9 +14,10 @@ from fpsolve.parallel import Comm, total
 
 SHIFTS = 8
 SAFETY = 4.0  # standard errors over the shifts, in an error estimate
-BLOCK = 8192
+AIM = 0.7  # of the tolerance, which other errors share
+BLOCK = 4096
 MOST_NODES = 40_000_000
-MOST_WORK = 4e9  # nodes times the terms at each
+MOST_WORK = 2.5e9  # nodes times the terms at each
 
 # Points (n, d) and their weights give weighted sums (f,).
 type Sums = Callable[[Floats, Floats], Floats]
@@ -74,7 +75,7 @@ def integrate(
     Ranks share the lattices, and the result does not depend on how many they are.
     """
     mixture = cloud.mixture
-    budget = min(MOST_NODES, MOST_WORK / (target.cost + cost + len(mixture)))
+    budget = min(MOST_NODES, MOST_WORK / (target.cost + cost + len(mixture) / 4 + 20))
     levels, stale = levels_for(mixture, 1000 * mixture.dim), np.arange(len(mixture))
     width = 2 + len(sums(cloud.points[:1], np.ones(1)))
     table, spent = np.zeros((len(mixture), SHIFTS, width)), 0
@@ -106,11 +107,11 @@ def integrate(
             moved = [quantities(whole + (part - part.mean(0)) / SHIFTS) for part in table]
             variances = np.nan_to_num(np.var(moved, axis=1, ddof=1) * SHIFTS, nan=1, posinf=1)
         errors = SAFETY * np.sqrt(variances.sum(0))
-        if errors.max() <= tolerance / 2:
+        if errors.max() <= AIM * tolerance:
             break
-        blame = variances[:, errors > tolerance / 2].sum(1)
+        blame = variances[:, errors > AIM * tolerance].sum(1)
         stale = _worst(blame * (levels < lattice.HIGHEST_LEVEL), sizes, blame.sum())
-        stride = 1 + int(errors.max() > 5 * tolerance and spent < budget / 16)
+        stride = 1 + int(errors.max() > 3 * tolerance and spent < budget / 8)
         stale = stale[spent + (sizes[stale] << stride).cumsum() <= budget]
         if not len(stale):
             break

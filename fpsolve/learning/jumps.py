@@ -24,13 +24,15 @@ def require_no_jumps(likelihood: Likelihood, prior: Prior, rows: Floats) -> None
 
     samples = prior.chart.scatter(200)
     for row in rows[np.unique(np.linspace(0, len(rows) - 1, ROWS).astype(int))]:
-        graph = Graph()
-        variables = [*map(graph.variable, range(len(lower))), *map(graph.number, [*row, 0.0])]
-        (root,) = log.fold(
-            [log.root], variables, graph.number, lambda f, a, g=graph: g.apply(f, *a)
-        )  # type: ignore[misc]
-        term = Formula(graph, root, len(lower), log.key)
         try:
-            require_continuous(term, samples, contains, 1e-8)
+            require_continuous(_of_row(log, row), samples, contains, 1e-8)
         except InputError as error:
             raise InputError(f"{error} The posterior task takes it as it is.") from None
+
+
+def _of_row(log: Formula, row: Floats) -> Formula:
+    """As a formula of the parameters alone."""
+    graph, dim = Graph(), log.dim - len(row)
+    variables = [*map(graph.variable, range(dim)), *map(graph.number, [*row.tolist(), 0.0])]
+    (root,) = log.fold([log.root], variables, graph.number, lambda f, a: graph.apply(f, *a))
+    return Formula(graph, root, dim, log.key)

@@ -26,7 +26,7 @@ class Losses:
         allowed = tolerance / 30 / np.minimum(cloud.weights[some] * len(cloud.points), 1)
         finer = allowed / np.sqrt(self._size)  # the variance sums n products with f ~ n^(-1/2)
         self._logs = expand(self._log_ratios, cloud.points[some], finer, rows)
-        self._ratios = expand(self._excesses, cloud.points[some], allowed, rows)
+        self._ratios = expand(self._excesses, cloud.points[some], 3 * allowed, rows)
         self.error = tolerance / 10 * bool(self._logs or self._ratios)
         if self._logs:  # coordinates in which the sum over the rows is a plain square
             self._frame = np.zeros((0, len(self._logs)))

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numba
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats, Ints
-from fpsolve.problem.sums import blocks
+
+BLOCK = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +53,9 @@ class Mixture:
         )
 
     def log_density(self, places: Floats) -> Floats:
-        out, heights = np.zeros(len(places)), self.shares / self._volumes * (3 / 8) ** self.dim
-        with np.errstate(over="ignore", divide="ignore"):
-            for block in blocks(len(places), self.dim):
-                columns = places[block].T.copy()
-                for part, height in enumerate(heights):
-                    z = self._standard(part, columns)
-                    z *= z / 4
-                    z += 1
-                    product = z.prod(0)
-                    out[block] += height / (product * product * np.sqrt(product))
-            return np.log(out)
+        heights = self.shares / self._volumes * (3 / 8) ** self.dim
+        with np.errstate(divide="ignore"):
+            return np.log(_density(places.T.copy(), heights, self.means, self._inverses))
 
     def memberships(self, places: Floats) -> Floats:
         """The chance of each part, were they normal, at each point: (k, n)."""
@@ -77,7 +71,7 @@ class Mixture:
         totals = masses.sum(1)
         kept = np.flatnonzero(totals > 1e-13 * totals.sum())
         means, factors = [], []
-        for part in kept:
+        for part in kept.tolist():
             own = np.flatnonzero(masses[part] > 1e-7 * totals[part])
             chances, z = masses[part, own] / totals[part], self._standard(part, places[own].T)
             # In the part's own frame; one that few points support stays much as it was.
@@ -132,3 +126,26 @@ class Mixture:
 def triangular(factors: Floats) -> Floats:
     """Lower triangular L with L L^T = F F^T, without squaring the condition of F."""
     return np.linalg.qr(factors.swapaxes(1, 2), "r").swapaxes(1, 2)
+
+
+@numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
+def _density(columns: Floats, heights: Floats, means: Floats, inverses: Floats) -> Floats:
+    """Points are the innermost loop, a block at a time, so that it is vectorised."""
+    out, z, product = np.zeros(columns.shape[1]), np.empty(BLOCK), np.empty(BLOCK)
+    for start in range(0, len(out), BLOCK):
+        own = out[start : start + BLOCK]
+        for part in range(len(heights)):
+            product[:] = 1.0
+            for row in range(len(columns)):
+                z[:] = 0.0
+                for axis in range(row + 1):
+                    x = columns[axis, start : start + BLOCK]
+                    factor, mean = inverses[part, row, axis], means[part, axis]
+                    for i in range(len(x)):
+                        z[i] += factor * (x[i] - mean)
+                for i in range(BLOCK):
+                    product[i] *= 1 + 0.25 * z[i] * z[i]
+            height = heights[part]
+            for i in range(len(own)):
+                own[i] += height / (product[i] * product[i] * np.sqrt(product[i]))
+    return out

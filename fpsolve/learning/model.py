@@ -7,25 +7,25 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from mpi4py import MPI
 from numpy.typing import ArrayLike
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, place
-from fpsolve.learning.chart import Chart
-from fpsolve.learning.likelihood import Likelihood, ranges
-from fpsolve.learning.logarithms import without_underflow
-from mpi4py import MPI
 from fpsolve.learning.annealing import fit
+from fpsolve.learning.chart import Chart
 from fpsolve.learning.integral import integrate
 from fpsolve.learning.jumps import require_no_jumps
+from fpsolve.learning.likelihood import Likelihood, ranges
+from fpsolve.learning.logarithms import without_underflow
 from fpsolve.learning.sample import Prior, Sample
 from fpsolve.learning.target import Target
 from fpsolve.parallel import Comm
 from fpsolve.problem import conventions
-from fpsolve.problem.equation import Equation
-from fpsolve.problem.graph import Graph
 from fpsolve.problem.domain import Box
+from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
+from fpsolve.problem.graph import Graph
 from fpsolve.problem.initial import Gaussian, Point
 from fpsolve.problem.problem import Problem
 from fpsolve.problem.values import Number, as_text, positive

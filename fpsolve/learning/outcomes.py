@@ -8,7 +8,7 @@ from fpsolve.learning.laws import Law, tensor
 from fpsolve.learning.likelihood import Likelihood
 
 DEPTH = 50.0  # below its top, a log density is followed so far
-SCAN = {1: 400, 2: 50, 3: 16}  # points along each outcome, in the search for the density
+SCAN = {1: 1000, 2: 50, 3: 16}  # points along each outcome, in the search for the density
 
 
 def log_densities(likelihood: Likelihood, point: Floats, rows: Floats) -> Floats:
@@ -39,7 +39,7 @@ def outcome_rule(
 
     def on_grid(lower: Floats, upper: Floats, count: int) -> tuple[Floats, Floats, Floats]:
         steps = (upper - lower)[:, None] / count
-        places = lower[:, None] + steps * tensor([np.arange(count) + 0.5] * chart.dim)
+        places = lower[:, None] + steps * tensor([np.arange(0.5, count, dtype=float)] * chart.dim)
         outcomes, logs = chart(places)
         rows = joined(inputs, outcomes)
         return places, rows, logs + log_densities(likelihood, point, rows) + np.log(steps).sum(-1)

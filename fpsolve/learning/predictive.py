@@ -16,7 +16,7 @@ from fpsolve.learning.likelihood import Likelihood
 from fpsolve.learning.target import Target
 from fpsolve.problem.sums import blocks, pairs
 
-GRID = 41
+GRID = 25
 AT_ONCE = 500  # rows in one integral
 
 
@@ -32,9 +32,15 @@ class Forecast:
     def sums(self, points: Floats, weights: Floats) -> Floats:
         if not self.moments:
             return weights @ np.exp(pairs(self.likelihood.log, points, self.rows))
-        mean, noise = (pairs(each, points, self.rows) for each in self.likelihood.regression or ())
-        mean -= self._origin
-        return np.append(weights @ mean, weights @ (mean**2 + noise**2))
+        axes = [*points.T.copy(), *self.rows.T[..., None]]
+        assert self.likelihood.regression
+        mean, noise = self.likelihood.regression
+        shifts = mean.broadcast(axes) - self._origin[:, None]
+        if noise.constant is None:
+            scatter = noise.broadcast(axes) ** 2 @ weights
+        else:
+            scatter = noise.constant**2 * weights.sum()
+        return np.append(shifts @ weights, shifts**2 @ weights + scatter)
 
     def values(self, averages: Floats) -> Floats:
         """The densities; or the means, and then the standard deviations."""
@@ -59,7 +65,11 @@ class Forecast:
         points, weights = self.cloud.points[seen], self.cloud.weights[seen]
         parts = [self.sums(points[part], weights[part]) for part in blocks(len(points), 16)]
         rough = self.values(np.sum(parts, axis=0))
-        return np.tile(rough[len(self.rows) :], 2) if self.moments else rough.max() + 1e-300
+        return (
+            np.tile(rough[len(self.rows) :], 2)
+            if self.moments
+            else rough.max(keepdims=True) + 1e-300
+        )
 
 
 def section(likelihood: Likelihood, rows: Floats) -> tuple[int, Floats]:
@@ -74,7 +84,7 @@ def section(likelihood: Likelihood, rows: Floats) -> tuple[int, Floats]:
         typical[inputs:] = likelihood.ends[:, 1]
     values = np.unique(rows[:, column])
     # A column with few values may take no others.
-    if len(values) > GRID // 4 and (along_input or not discrete):
+    if len(values) > GRID // 2 and (along_input or not discrete):
         values = np.linspace(values[0], values[-1], GRID)
     grid = np.tile(typical, (len(values), 1))
     grid[:, column] = values

@@ -43,7 +43,7 @@ def standard_error(values: Floats) -> float:
 
 
 def _error(found: Floats) -> float:
-    """Three standard errors over the sets of nodes, and the bias, which falls as they are joined."""
+    """Three standard errors over the sets of nodes, and the bias that is left in their union."""
     means = found[:, 2:].mean(0)
     bias = abs(means.mean() - found[:, 0].mean()) / (SETS - 1)
     return 3 * standard_error(means) + float(bias)
@@ -52,7 +52,7 @@ def _error(found: Floats) -> float:
 def _outcome_rule(
     experiment: Experiment, truth: Truth, count: int, seed: int
 ) -> tuple[tuple[Floats, Floats], float]:
-    """A rule for the truth that a finer one agrees with on the first batch, and their difference."""
+    """A rule for the truth that a finer one agrees with on the first batch, and their gap."""
     likelihood, inputs = truth.likelihood, len(truth.laws)
     found: dict[tuple[int, int], Floats] = {}
 

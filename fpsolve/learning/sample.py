@@ -8,7 +8,7 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.learning.annealing import Cloud, fit
 from fpsolve.learning.chart import Chart
-from fpsolve.learning.compression import compressed
+from fpsolve.learning.compression import NEGLIGIBLE, compressed
 from fpsolve.learning.data import read_rows
 from fpsolve.learning.expansion import POINTS
 from fpsolve.learning.likelihood import Likelihood
@@ -18,7 +18,6 @@ from fpsolve.problem.formula import Formula
 from fpsolve.problem.sums import Sum
 
 CHECKED = 100  # points at which all rows are evaluated
-NEGLIGIBLE = 1e-9  # in the energy
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +68,7 @@ class Sample:
         survey = prior.possible(prior.chart.survey(POINTS))
         probes = np.vstack([prior.possible(prior.chart.scatter(CHECKED)), survey[:CHECKED]])
         rows, counts = np.unique(read_rows(data, likelihood, probes), axis=0, return_counts=True)
-        whole, generator = Sum(likelihood.log, rows, counts * 1.0), np.random.default_rng(0)
+        whole, generator = Sum(likelihood.log, rows, counts.astype(float)), np.random.default_rng(0)
         # The survey may have missed the very place where the posterior is, so look there too.
         for last in (False, False, True):
             total = whole if last else compressed(whole, survey)

@@ -54,8 +54,10 @@ class Truth:
         probes = np.vstack([probes, self.point + (probes - self.point) / 10])
         self.error = self._refine(probes)
         self._require_density(self.point, self.chances)
+        fine = max(self.fine, 2 * SCAN.get(continuous, 0))
         for probe in probes[-3:] if not likelihood.regression else ():
-            self._require_density(probe, outcome_rule(likelihood, probe, self.nodes, self.fine)[1])
+            some = self.nodes[len(self.nodes) // 2, None]
+            self._require_density(probe, outcome_rule(likelihood, probe, some, fine)[1])
 
     def divergence(self, points: Floats) -> Floats:
         """K at points (n, d). It keeps its relative accuracy where it is tiny."""
@@ -133,7 +135,7 @@ class Truth:
             last, previous, error = None, (0, 0), 0.0
             for sizes in ladder:
                 self._use(*sizes)
-                found = self.divergence(probes)
+                found = np.append(self.divergence(probes), self.chances.sum(1).max())
                 if last is not None:
                     with np.errstate(all="ignore"):
                         changes = np.abs(found - last) / (found + 1e-20)

@@ -61,7 +61,7 @@ def verdict(found: Posterior | Generalization) -> list[str]:
         ]
     last = found.sizes.argmax()
     return [
-        f"Over {found.replicates:,} data sets of {found.sizes[last]:,} row(s), the mean of n G_n is "
-        f"{found.n_g[last]:.4f} with a standard error of {found.standard_error[last]:.2g}; "
+        f"Over {found.replicates:,} data sets of {found.sizes[last]:,} row(s), the mean of n G_n "
+        f"is {found.n_g[last]:.4f} with a standard error of {found.standard_error[last]:.2g}; "
         f"quadrature adds about {found.quadrature_error[last]:.1e}."
     ]

@@ -73,7 +73,7 @@ class Sum:
         columns = [(column[:, None],) * 2 for column in self.rows.T]
         for part in blocks(out.shape[1], len(self.rows)):
             axes = [(a[part].copy(), b[part].copy()) for a, b in ends]
-            low, high = self.term.broadcast_bounds([*axes, *columns])  # type: ignore[list-item]
+            low, high = self.term.broadcast_bounds([*axes, *columns])
             out[0, part] = self.weights @ np.where(rising, low, high)
             out[1, part] = self.weights @ np.where(rising, high, low)
         return out[0].reshape(lower.shape[:-1]), out[1].reshape(lower.shape[:-1])

@@ -6,7 +6,7 @@ import numpy as np
 from mpi4py import MPI
 
 from fpsolve.arrays import Floats
-from fpsolve.errors import ToleranceError
+from fpsolve.errors import InputError, ToleranceError
 from fpsolve.learning.annealing import fit
 from fpsolve.learning.integral import SAFETY, Integral, integrate, rule
 from fpsolve.learning.model import Model, require_model
@@ -16,7 +16,6 @@ from fpsolve.learning.statistics import Statistics
 from fpsolve.parallel import Comm, on_root, one_thread
 from fpsolve.problem.values import number
 from fpsolve.solvers.numerics import TOLERANCE
-from fpsolve.errors import InputError
 
 PICTURED = 60_000  # nodes behind the marginals
 BINS = 60
