@@ -106,6 +106,9 @@ CASES = [
     regression("2 tanh, truth 1 tanh", TWO_TANH, zeros("abcd", a=1, b=1), "x", "5/4", 1),
     regression("3 tanh, truth 0", TWO_TANH + " + e*tanh(f*x)", zeros("abcdef"), "x", "5/6", 1),
     regression("2 tanh, truth 1 faint tanh", TWO_TANH, zeros("abcd", a=0.5, b=0.4), "x", "5/4", 1),
+    regression(
+        "2 tanh, truth 2 tanh", TWO_TANH, {"a": 1, "b": 1.5, "c": -1, "d": 0.5}, "x", "2", 1
+    ),
     # Reduced-rank regression: inputs, outputs, hidden units and the true rank.
     regression("rank (1, 1, 1, 0)", "a*b*x", zeros("ab"), "x", "1/2", 2),
     regression("rank (2, 1, 1, 0)", "a*(b*x + c*y)", zeros("abc"), "xy", "1/2", 1),

@@ -25,7 +25,8 @@ GAPS = np.geomspace(0.015, 1, 15)
 TRANSIENTS = np.arange(-30.0, 31, 5)  # the t at which all other poles begin to fade
 # The prior. Poles are fractions with small denominators, so very small gaps are rare.
 STRENGTHS = np.array([0.6, 0.3, 0.1])  # the chance of each multiple of the second pole's term
-ODD = 0.003  # the chance that K is not analytic, beside that of each m
+ODD = 0.003  # the chance that K is not analytic, beside that of m = 1
+TIE = 0.5  # the chance of each m, beside that of the one before
 USUAL_GAP, USUAL_SHIFT = 0.15, 6.0
 
 
@@ -85,7 +86,7 @@ def _weigh(
     log_prior = log_prior - np.log1p(((shifts - 2) / USUAL_SHIFT) ** 2)
     # One more kind of model has any power of log n, as for a K that is not analytic.
     odd = orders == dim
-    log_prior = log_prior + odd * np.log(ODD)
+    log_prior = log_prior + np.where(odd, np.log(ODD), orders * np.log(TIE))
     odd, orders, times, gaps, strengths, shifts = (
         each[..., None] for each in (odd, orders * ~odd, times, gaps, strengths, shifts)
     )

@@ -38,7 +38,7 @@ def measured(log_n: Floats, bridges: list[Bridge], runs: list[Descent]) -> Slope
     ends = [bridge.upper for bridge in bridges]
     crossed &= np.array(ends) < np.searchsorted(depth, depth[-1] - MARGIN)
     if crossed.any():
-        lower, upper, _, guess = (np.array(each)[crossed] for each in zip(*bridges, strict=True))
+        lower, upper, *_, guess = (np.array(each)[crossed] for each in zip(*bridges, strict=True))
         ups, downs, lengths = ups[:, crossed], downs[:, crossed], depth[upper] - depth[lower]
         up, down = (shares[:, lower] * ups).sum(0), (shares[:, upper] * downs).sum(0)
         values = -(guess + np.log(up / down)) / lengths

@@ -31,6 +31,7 @@ class Bridge(NamedTuple):
     lower: int
     upper: int
     power: float
+    shifts: Floats  # of the logarithms of the coordinates, by kind
     guess: float
 
 
@@ -58,23 +59,24 @@ def scout(surface: Surface, rng: np.random.Generator) -> Ladder:
     found = population.divergences
     scale = np.median(found[found > 0]) if (found > 0).any() else 1.0
     first = log_n = -np.log(max(scale, 1e-100)) - 1
-    levels, samples, log_z = [], [], 0.0
+    levels, sizes, samples, log_z = [], [], [], 0.0
     for _ in range(LEVELS):
         log_z += _cool(population, log_n, log_n - first)
         population.stir()
         if not _resolved(population):
             break
         levels.append((log_n, log_z, _leverage(population)))
+        sizes.append(population.log_sizes())
         samples.append(population.points[:, :: SCOUTS // 32].T.copy())
         spread = population.n * population.divergences.std()
         log_n += min(LONGEST_STEP, np.log1p(1.4 / (spread + 1e-9)))
     logs, log_zs, leverages = np.reshape(levels, (-1, 3)).T
-    uppers = np.searchsorted(logs, logs + REACH * leverages)
-    bridges = [
-        Bridge(i, j, 1 + (logs[j] - logs[i]) / leverages[i], log_zs[j] - log_zs[i])
-        for i, j in enumerate(uppers)
-        if i < j < len(logs) and leverages[i] > 1
-    ]
+    bridges = []
+    for i, j in enumerate(np.searchsorted(logs, logs + REACH * leverages).tolist()):
+        if j < len(logs) and leverages[i] > 1:
+            power = 1 + (logs[j] - logs[i]) / leverages[i]
+            shifts = np.nan_to_num(sizes[j] - power * sizes[i])
+            bridges.append(Bridge(i, j, power, shifts, log_zs[j] - log_zs[i]))
     return Ladder(logs, bridges, samples)
 
 
@@ -88,19 +90,20 @@ def descend(surface: Surface, ladder: Ladder, rng: np.random.Generator) -> Desce
         if not _resolved(population):
             break
         found.log_z[level], found.slopes[level] = log_z, slope
-        for i, (lower, upper, power, guess) in enumerate(ladder.bridges):
+        for i, (lower, upper, power, shifts, guess) in enumerate(ladder.bridges):
             if level == lower:
-                move = population.dilated(power, ns[upper], whims[i])
+                move = population.dilated(power, shifts, ns[upper], whims[i])
                 found.ups[i] = expit(move.log_ratios - guess).mean()
             elif level == upper:
-                move = population.dilated(1 / power, ns[lower], whims[i])
+                move = population.dilated(1 / power, -shifts / power, ns[lower], whims[i])
                 found.downs[i] = expit(move.log_ratios + guess).mean()
     return found
 
 
 def _leverage(population: Population) -> float:
     """How fast log K falls with the power of a dilation."""
-    move = population.dilated(1.02, population.n, Whims.draw(population.surface, population.rng))
+    whims = Whims.draw(population.surface, population.rng)
+    move = population.dilated(1.02, np.zeros_like(population.units), population.n, whims)
     valid = (move.log_ratios > -np.inf) & (move.divergences > 0) & (population.divergences > 0)
     falls = np.log(population.divergences[valid] / move.divergences[valid])
     return float(np.median(falls)) / 0.02 if valid.any() else 0.0

@@ -9,6 +9,7 @@ from fpsolve.arrays import Bools, Floats, Ints
 from fpsolve.learning.volume_charts import CLOSE, FREE, choose, evaluate, locate, nearest
 from fpsolve.learning.volume_surface import Surface
 
+ONE_SCALE = 2.0  # the spread of log |x| is 1.1 for a normal x
 ANCHOR_HANDICAP = 8.0  # how much nearer than the first another anchor must be, typically
 
 
@@ -80,14 +81,29 @@ class Population:
         return self.n * total / len(kicks)
 
     @np.errstate(all="ignore")
-    def dilated(self, power: float, n: float, whims: Whims) -> Proposal:
-        """The move, not made, that raises the coordinates to a power and goes to another n."""
-        return self._slide(lambda chart: self._dilation(chart, np.log(power)), whims, n, -np.inf)
+    def dilated(self, power: float, shifts: Floats, n: float, whims: Whims) -> Proposal:
+        """The move, not made, to another n and to power * log(coordinate) + its kind's shift."""
+
+        def kick(chart: Chart) -> tuple[Floats, Floats | float]:
+            ratios, log_jacobian = self._dilation(chart, np.log(power))
+            return ratios * np.exp(shifts)[self._kinds(chart)], log_jacobian
+
+        return self._slide(kick, whims, n, -np.inf)
+
+    @np.errstate(all="ignore")
+    def log_sizes(self) -> Floats:
+        """The mean logarithm of each kind of coordinate, in its unit; NaN if it has many scales."""
+        anchors, dim = np.empty_like(self.points), self.surface.dim
+        nearest(self.points, self.surface.anchors, np.full(dim, ANCHOR_HANDICAP), anchors)
+        sizes = np.vstack([self.points - anchors, self._table(self.points, True)[1:]])
+        logs = np.log(np.abs(sizes) / self.units[:, None] + 1e-300)
+        return np.where(logs.std(1) < ONE_SCALE, logs.mean(1), np.nan)
 
     def _jump(self) -> None:
         """Plain steps and changes of sign, which cross between branches of the zero set."""
         rng, shape = self.rng, self.points.shape
         chosen = rng.integers(shape[0], size=self.count) == np.arange(shape[0])[:, None]
+        chosen |= rng.random(self.count) < 0.5  # all axes at once suits a regular zero
         gaps = self.points[:, self._partners()] - self.points[:, self._partners()]
         for flip in (False, True):
             if flip:
