@@ -1,5 +1,7 @@
 """Posteriors and the equation of learning, against closed forms and plain quadrature."""
 
+import json
+
 import numpy as np
 import pytest
 from helpers import agrees, integral
@@ -7,6 +9,8 @@ from scipy.special import betaln, logsumexp
 from scipy.stats import multivariate_normal
 
 import fpsolve as fp
+from fpsolve.output import learning
+from fpsolve.output.learning_plots import learning_figures
 from fpsolve.particles.codegen import compile_kernel
 
 LINE = (-np.inf, np.inf)
@@ -59,6 +63,15 @@ def test_a_conjugate_model(count, beta):
     law = multivariate_normal(new @ mean, 1 + new @ covariance @ new)
     assert found.predictive(x=3, y=[4, 5]) == pytest.approx(law.pdf([4, 5]), abs=1e-4)
     assert found.predictive.moments(x=3)[1] ** 2 == pytest.approx(law.cov[0, 0], rel=2e-4)
+
+
+def test_the_posterior_in_the_summary_and_the_report():
+    found = fp.posterior(fp.Model(data={"y": [0, 1, 1]}, **COIN))
+    record = json.loads(json.dumps(learning.record(found), allow_nan=False))
+    assert record["predictive"]["density"] == pytest.approx([0.4, 0.6], abs=1e-4)
+    assert float(learning.tables(found)[0][1][1]) == pytest.approx(0.6, abs=1e-4)
+    assert "3 row(s)" in learning.verdict(found)[0]
+    assert len(learning_figures(found)) == 2
 
 
 def test_a_sharp_singular_posterior():

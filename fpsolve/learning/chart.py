@@ -16,6 +16,7 @@ class Chart:
     """w(u): the normal distribution function between two ends, exp from one, or else sinh."""
 
     ends: Floats  # (d, 2)
+    scale: float = 1.0  # on a whole line, w = scale sinh(u) is nearly straight within this
 
     @property
     def dim(self) -> int:
@@ -40,8 +41,8 @@ class Chart:
                 w = np.where(u < 0, lower + gap, upper - gap)
                 logs += np.log((upper - lower) / np.sqrt(2 * np.pi)) - u * u / 2
             elif np.isinf(lower) and np.isinf(upper):
-                w = np.sinh(u)
-                logs += np.log(np.cosh(u))
+                w = self.scale * np.sinh(u)
+                logs += np.log(self.scale * np.cosh(u))
             else:
                 w = lower + np.exp(u) if np.isinf(upper) else upper - np.exp(u)
                 logs += u
@@ -54,7 +55,9 @@ class Chart:
         with np.errstate(all="ignore"):
             gap = np.minimum(points - lower, upper - points)
             between = ndtri(gap / (upper - lower)) * np.sign((lower + upper) / 2 - points)
-            beyond = np.where(np.isinf(self.ends).all(1), np.arcsinh(points), np.log(gap))
+            beyond = np.where(
+                np.isinf(self.ends).all(1), np.arcsinh(points / self.scale), np.log(gap)
+            )
         return np.clip(np.where(self.finite, between, beyond), -self.reach, self.reach)
 
     def derivatives(self, u: Floats) -> tuple[Floats, Floats, Floats]:
@@ -64,7 +67,7 @@ class Chart:
         half = np.exp(u) * np.where(np.isinf(self.ends[:, 1]), 1, -1)
         between = widths * np.exp(-u * u / 2) / np.sqrt(2 * np.pi)
         return (
-            np.where(finite, between, np.where(line, np.cosh(u), half)),
+            np.where(finite, between, np.where(line, self.scale * np.cosh(u), half)),
             np.where(finite, -u, np.where(line, np.tanh(u), 1)),
             np.where(finite, -1, line / np.cosh(u) ** 2),
         )
@@ -81,13 +84,13 @@ class Chart:
     def scatter(self, count: int) -> Floats:
         """Points that fill a finite box evenly, and lie within a few tens along an open axis."""
         normals = np.random.default_rng(0).normal(size=(count, self.dim))
-        return self(normals * np.where(self.finite, 1, 1.5))[0]
+        return Chart(self.ends)(normals * np.where(self.finite, 1, 1.5))[0]
 
     def survey(self, count: int) -> Floats:
         """The same, with some coordinates near the edges, and some at all scales around zero."""
         generator, shape = np.random.default_rng(1), (count, self.dim)
         kinds = generator.integers(4, size=shape)
-        points = self(generator.normal(size=shape) * np.where(kinds == 0, 3, 1))[0]
+        points = Chart(self.ends)(generator.normal(size=shape) * np.where(kinds == 0, 3, 1))[0]
         smaller = points * 10 ** generator.uniform(-4, 0, shape)
         inside = (self.ends[:, 0] < smaller) & (smaller < self.ends[:, 1])
         return np.where((kinds == 1) & inside, smaller, points)

@@ -12,6 +12,8 @@ from fpsolve.problem.sums import Sum, pairs
 ACCURACY = 2e-12  # of each term, relative to the largest at that point
 NEGLIGIBLE = 1e-7  # in the sum, were all the terms to err alike
 FEWEST_ROWS = 16
+# If no short sum fits a long one, it may err by a fraction of its depth where that is great.
+LONG, DEEP, FAR_ACCURACY = 500, 100.0, 1e-4
 
 
 def compressed(whole: Sum, points: Floats) -> Sum:
@@ -28,6 +30,11 @@ def compressed(whole: Sum, points: Floats) -> Sum:
         return whole
     allowed = ACCURACY * (1 + sizes[usable]) + NEGLIGIBLE / whole.weights.sum()
     expansion = expand(table, points[usable], allowed, whole.rows)
+    if expansion is None and len(whole.rows) > LONG:
+        values = whole(points[usable])
+        depths = np.maximum(values.max() - values - DEEP, 0)
+        allowed += FAR_ACCURACY * depths / whole.weights.sum()
+        expansion = expand(table, points[usable], allowed, whole.rows)
     if expansion is None:
         return whole
     weights = solve_triangular(expansion.upper, expansion.unmixed(whole(expansion.points)))

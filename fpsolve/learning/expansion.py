@@ -52,15 +52,17 @@ class Expansion:
 def expand(table: Table, points: Floats, allowed: Floats, rows: Floats) -> Expansion | None:
     """One that errs by no more than is `allowed` at fresh points, in every row; if it is short.
 
-    What a check finds wrong joins the next fit.
+    What a check finds wrong joins the next fit, which is also closer.
     """
     fitted = np.arange(min(FITTED, len(points) // 2))
     chosen = np.random.default_rng(0).permutation(len(rows))[:CANDIDATES]
     ends = np.argsort(rows, axis=0)[[*range(min(8, len(rows))), *range(-min(8, len(rows)), 0)]]
     chosen = np.union1d(chosen, ends)
-    for start in range(len(fitted), len(points), CHECKED):
-        scales = allowed[fitted, None] / SLACK
-        found = _eliminate(table(points[fitted], rows[chosen]) / scales, 4 * len(rows) // 5)
+    for failures, start in enumerate(range(len(fitted), len(points), CHECKED)[:ROUNDS]):
+        matrix, scales = table(points[fitted], rows[chosen]), allowed[fitted, None] / SLACK
+        rounding = np.minimum(scales, 1e-13 * (1 + np.abs(matrix).max(1, keepdims=True)))
+        scales = np.maximum(scales / 10**failures, rounding)
+        found = _eliminate(matrix / scales, 4 * len(rows) // 5)
         if found is None:
             return None
         across, down, lower, upper = found

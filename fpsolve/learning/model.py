@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 MOST_PARAMETERS = 6
 SHARED = "diffusion", "domain", "boundary", "variables", "parameters"
+STRAIGHT = 30.0  # a normal posterior within this of zero stays normal in the chart
 SAMPLES = 2000
 PRIOR_TOLERANCE = 1e-6  # of the constant in the energy, which only log Z shows
 
@@ -122,7 +123,7 @@ class Model(Problem):
 
     @cached_property
     def belief(self) -> Prior:
-        return Prior(Chart(self.ends), self.log_prior)
+        return Prior(Chart(self.ends, STRAIGHT), self.log_prior)
 
     def prior_mass(self, tolerance: float) -> tuple[float, float]:
         """The logarithm of the typed prior's integral, and its error."""

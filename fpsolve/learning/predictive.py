@@ -39,7 +39,7 @@ class Forecast:
         if noise.constant is None:
             scatter = noise.broadcast(axes) ** 2 @ weights
         else:
-            scatter = noise.constant**2 * weights.sum()
+            scatter = noise.constant**2 * weights.sum(keepdims=True)
         return np.append(shifts @ weights, shifts**2 @ weights + scatter)
 
     def values(self, averages: Floats) -> Floats:

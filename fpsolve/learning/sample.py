@@ -75,11 +75,18 @@ class Sample:
             cloud = fit(prior.times(total, beta))
             if total is whole:
                 return cls(whole, whole, cloud, 0.0)
-            typical = cloud.points[generator.choice(len(cloud.points), CHECKED, p=cloud.weights)]
-            error = beta * float(np.abs(total(typical) - whole(typical)).max())
-            if error <= NEGLIGIBLE + 1e-11 * beta * (np.abs(whole(typical)).max() + counts.sum()):
+            error = beta * mismatch(whole, total, cloud)
+            rounding = 1e-11 * beta * counts.sum() + 1e-11 * abs(cloud.log_mass)
+            if error <= NEGLIGIBLE + rounding:
                 break
-            survey = generator.permutation(
-                np.vstack([survey, cloud.points[: POINTS // 2], typical])
-            )
+            near = generator.permutation(cloud.points)[: POINTS // 2]
+            survey = generator.permutation(np.vstack([survey[:POINTS], near]))
         return cls(whole, total, cloud, error)
+
+
+def mismatch(whole: Sum, total: Sum, cloud: Cloud) -> float:
+    """The largest difference of the two at some points of the cloud."""
+    if len(total.rows) == len(whole.rows):
+        return 0.0
+    typical = np.random.default_rng(0).choice(cloud.points, CHECKED, p=cloud.weights)
+    return float(np.abs(total(typical) - whole(typical)).max())

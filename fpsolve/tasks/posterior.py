@@ -11,7 +11,7 @@ from fpsolve.learning.annealing import fit
 from fpsolve.learning.integral import SAFETY, Integral, integrate, rule
 from fpsolve.learning.model import Model, require_model
 from fpsolve.learning.predictive import Predictive
-from fpsolve.learning.sample import Sample
+from fpsolve.learning.sample import Sample, mismatch
 from fpsolve.learning.statistics import Statistics
 from fpsolve.parallel import Comm, on_root, one_thread
 from fpsolve.problem.values import number
@@ -119,7 +119,8 @@ def _wbic(model: Model, sample: Sample, tolerance: float, comm: Comm) -> tuple[f
         return np.array([weights @ (-sample.total(points) - middle) / spread])
 
     found = integrate(target, cloud, tolerance, comm, sums, cost=target.cost)
-    return middle + spread * float(found.averages[0]), found.error
+    error = found.error + mismatch(sample.whole, sample.total, cloud) / spread
+    return middle + spread * float(found.averages[0]), error
 
 
 def _marginals(points: Floats, logs: Floats) -> list[tuple[Floats, Floats]]:
@@ -139,7 +140,7 @@ def _shortfall(
     if SAFETY * found.at_edge > tolerance / 2:
         limit = "mass within rounding of an edge of the support"
     elif sample.error > tolerance / 2:
-        limit = "rounding in the sum over the rows"
+        limit = "the accuracy of the sum over the rows"
     return ToleranceError(
         f"The posterior's estimated error is {result.error_estimate:.1e}, above the tolerance "
         f"{tolerance:g}. Its largest part is in {worst}. What stopped refinement: {limit}.",
