@@ -13,7 +13,7 @@ from fpsolve.learning.target import Target
 from fpsolve.parallel import Comm, total
 
 SHIFTS = 8
-SAFETY = 4.0  # standard errors over the shifts, in an error estimate
+SAFETY = 5.0  # standard errors over the shifts, in an error estimate
 AIM = 0.7  # of the tolerance, which other errors share
 BLOCK = 4096
 MOST_NODES = 40_000_000
