@@ -49,7 +49,7 @@ def test_settings_and_frames(tmp_path):
         tmp_path, "equation.energy=x^2 + y^2", "transient={end=2, frames=4}", "particles.count=1e3"
     )
     assert case.times == pytest.approx([0.5, 1, 1.5, 2])
-    assert case.setting.equation.energy(np.array([1.0, 2.0])) == 5
+    assert case.tasks.setting.equation.energy(np.array([1.0, 2.0])) == 5
     assert case.particles[0].count == 1000
     assert read(tmp_path, text=case.text).text == case.text
 

@@ -19,7 +19,6 @@ from fpsolve.meshing.read import read_mesh
 from fpsolve.spaces.linear import Method
 from fpsolve.spaces.mesh_operator import MeshOperator
 from fpsolve.spaces.mesh_space import MeshSpace
-from fpsolve.spaces.operator import Operator
 from fpsolve.spaces.partition import Partition
 
 WELL = "(x^2 - 1)^2 + (y - x/2)^2"
@@ -124,7 +123,7 @@ def test_the_brownian_heat_kernel(dim, degree, cells):
 
 
 def test_one_factorisation_serves_all_the_times(monkeypatch):
-    shifts, original = [], Operator.shifted_solver
+    shifts, original = [], MeshOperator.shifted_solver
     monkeypatch.setattr(
         MeshOperator, "shifted_solver", lambda s, t: shifts.append(t) or original(s, t)
     )

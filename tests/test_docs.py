@@ -31,8 +31,9 @@ def test_python_blocks(programs, capsys, monkeypatch):
 
 @pytest.mark.parametrize("cases", blocks("toml"))
 def test_case_files(cases, tmp_path):
-    for name in ("free_energy.dat", "flask.msh"):
+    for name in ("free_energy.dat", "flask.msh", "saturation.csv", "cavity.msh"):
         (tmp_path / name).symlink_to(ROOT / "fpsolve/examples" / name)
     for text in cases:
         (tmp_path / "case.toml").write_text(text)
-        assert "tolerance" in describe(Case(tmp_path / "case.toml", [], None, MPI.COMM_SELF), True)
+        described = describe(Case(tmp_path / "case.toml", [], None, MPI.COMM_SELF), True)
+        assert "tolerance" in described or "support" in described

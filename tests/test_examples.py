@@ -81,3 +81,47 @@ def test_the_mueller_brown_surface(tmp_path):
     assert found["spectrum"]["rates"] == pytest.approx([0.19993678, 41.321763, 187.18529], rel=1e-4)
     assert found["committor"]["reactive_flux"] == pytest.approx(0.0049142, rel=1e-3)
     assert "committor" in (tmp_path / "mueller_brown.out/report.html").read_text()
+
+
+def test_the_two_beads(tmp_path):
+    found = run(
+        "two_beads",
+        tmp_path,
+        "particles.count=5000",
+        "transient.times=[0.02]",
+        "numerics.tolerance=0.03",
+    )
+    # Gauss's rule on the cavity's three unit squares.
+    x, w = np.polynomial.legendre.leggauss(8)
+    square = np.stack(np.meshgrid(x, x), -1).reshape(-1, 2) / 2
+    points = np.vstack([square + centre for centre in ([-0.5, -0.5], [0.5, -0.5], [-0.5, 0.5])])
+    weights = np.tile(np.outer(w, w).ravel() / 4, 3)
+    z = weights @ np.exp(-((points[:, None] - points) ** 2).sum(-1)) @ weights
+    assert found["steady"]["log_z"] == pytest.approx(np.log(z), abs=1e-3)
+
+
+def test_the_posterior_is_the_steady_state(tmp_path):
+    found = run("posterior", tmp_path, "transient.times=[0.003]")
+    assert found["steady"]["mean"] == pytest.approx(found["posterior"]["mean"], abs=1e-3)
+    assert found["steady"]["log_z"] == pytest.approx(found["posterior"]["log_evidence"], abs=1e-3)
+    assert "WBIC" in (tmp_path / "posterior.out/report.html").read_text()
+    assert (
+        "sum_over_rows" in launch("fpsolve", "check", tmp_path / "posterior.out/case.toml").stdout
+    )
+
+
+def test_the_singular_model(tmp_path):
+    charts = "learning_coefficient={exponents=[{k=[1, 1], h=[0, 0]}]}"
+    found = run(
+        "singular_model",
+        tmp_path,
+        "generalization.sizes=[100]",
+        "generalization.replicates=400",
+        charts,
+    )
+    study = found["generalization"]
+    assert study["n_g"] == pytest.approx([0.3746], abs=4 * study["standard_error"][0])
+    assert (
+        found["learning_coefficient"]["value"],
+        found["learning_coefficient"]["multiplicity"],
+    ) == (0.5, 2)

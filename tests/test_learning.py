@@ -52,7 +52,7 @@ def test_a_conjugate_model(count, beta):
     misses, doubts = data["y"] - design @ mean, np.vecdot(design @ covariance, design)
     training = np.mean(misses**2 / (1 + doubts) + np.log(2 * np.pi * (1 + doubts))) / 2
     variance = np.sum(misses**2 * doubts + doubts**2 / 2)
-    assert found.waic == pytest.approx(training + beta * variance / count, abs=1e-4)
+    assert found.waic == pytest.approx(training + variance / count, abs=1e-4)
     assert found.singular_fluctuation == pytest.approx(beta * variance / 2, abs=2e-4)
 
     _, warm, wide, _ = conjugate(data, 1 / np.log(count))

@@ -3,115 +3,84 @@
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
 import tomli_w
 
-from fpsolve.arrays import Floats
 from fpsolve.batch import schema
+from fpsolve.batch.equation_tasks import TASKS, EquationTasks
+from fpsolve.batch.paths import file_keys
+from fpsolve.batch.studies import STUDIES, check_studies
 from fpsolve.errors import InputError, shorten
 from fpsolve.parallel import Comm, on_root
 from fpsolve.problem.domain import Box, Domain, Mesh, Product
 from fpsolve.problem.initial import Gaussian, Initial, Point
 from fpsolve.problem.problem import Problem
 from fpsolve.problem.table import Table
-from fpsolve.problem.values import integer, matrix, number, positive
-from fpsolve.solvers.numerics import check_numerics
-from fpsolve.tasks.rare import check_committor, check_passage, check_spectrum
-from fpsolve.tasks.refiners import MOST_DIMENSIONS
-from fpsolve.tasks.setting import MOST_FRAMES, Setting
-from fpsolve.tasks.simulate import Simulator
-from fpsolve.tasks.solve import Options, require_steady, require_support
-from fpsolve.tasks.validate import Validator
+from fpsolve.problem.values import number
 
-TASKS = ("transient", "steady", "spectrum", "passage", "committor")
-FRAMES = 100
 LARGEST_FILE = 50_000_000
 
 
 class Case:
+    """It has `tasks` on an equation, or `studies` of a model, or both."""
+
     def __init__(self, path: Path, settings: Sequence[str], memory: str | None, comm: Comm) -> None:
-        self.path, data = path, on_root(comm, lambda: _read(path))
+        self.path, self.comm, data = path, comm, on_root(comm, lambda: _read(path))
         for assignment in settings:
             _assign(data, assignment)
-        file = schema.check_keys(data)
-        if not any(getattr(file, task) is not None for task in TASKS):
+        self.file = file = schema.check_keys(data)
+        given = {name for name in (*TASKS, *STUDIES) if getattr(file, name) is not None}
+        if not given:
             raise InputError(
                 "there is no task. Add [transient] with times, or [steady], [spectrum], [passage] "
-                "or [committor]."
+                "or [committor]; or for a model, [posterior], [generalization] or "
+                "[learning_coefficient]."
             )
-        equation = file.equation.given()
-        for key, value in equation.items():
-            if isinstance(value, dict):
-                equation[key] = Table(source := _table_path(value, key, path.parent))
-                data["equation"][key] = {"table": str(source.absolute())}
-        self.problem = Problem(
-            **equation,
-            boundary=file.boundary,
-            domain=_domain(file.domain, path.parent),
-            initial=_initial(file.initial or schema.Initial()),
-            parameters=file.parameters,
-        )
-        self.setting = setting = Setting.of(self.problem, comm)
-        dim, parameters = setting.region.dim, setting.equation.parameters
-        given = file.numerics.given()
-        self.alone = "" if given.pop("density", True) else "numerics.density is false"
-        if dim > MOST_DIMENSIONS:
-            self.alone = f"finite elements reach {MOST_DIMENSIONS} dimensions, and this has {dim}"
-        if self.alone:
-            _require_particles_suffice(file, self.alone)
-        self.options = cast(Options, given | {"memory": memory})
-        self.numerics = check_numerics(setting.region, comm, **self.options)
-        self.observables = file.output.observables
-        setting.observables(self.observables)
-        self.probes = matrix(file.output.probes, dim, "output.probes", parameters)
-        self.times = None if file.transient is None else _times(file.transient, setting)
-        self.steady = file.steady is not None
-        if self.times is not None or (file.particles is not None and file.initial is not None):
-            _ = setting.sampler
-        if self.steady and self.alone:
-            require_steady(setting)
-            _ = setting.sampler
-        elif self.steady:
-            require_support(setting, self.numerics.tolerance)
-        self.spectrum = check_spectrum(setting, **file.spectrum.given()) if file.spectrum else 0
-        self.passage, self.committor = (
-            file.passage is not None,
-            file.committor.given() if file.committor else {},
-        )
-        if self.passage:
-            check_passage(setting)
-        if self.committor:
-            check_committor(setting, **self.committor)
-        self.particles = None
-        if file.particles is not None:
-            if self.times is None and not (self.steady or self.passage):
-                raise InputError(
-                    "particles: they validate [transient], [steady] and [passage]. Add one."
-                )
-            simulator = Simulator(
-                setting, observables=self.observables, memory=memory, **file.particles.given()
+        if file.particles is not None and not given & {"transient", "steady", "passage"}:
+            raise InputError(
+                "particles: they validate [transient], [steady] and [passage]. Add one."
             )
-            simulator.require_reachable(0 if self.times is None else self.times[-1], simulator.step)
-            self.particles = simulator, None if self.alone else Validator(simulator.count)
-        domain = data.get("domain", {})
-        for factor in [domain, *domain.get("product", [])]:  # so that the copy runs from any folder
-            if "mesh" in factor:
-                factor["mesh"] = str((path.parent / factor["mesh"]).absolute())
+        self.problem, self.tasks = _problem(file, path.parent), None
+        if given & {*TASKS}:
+            if self.problem is None:
+                raise InputError("equation: it is missing. Give it with a [domain], or a [model].")
+            self.tasks = EquationTasks(file, self.problem, memory, comm)
+        self.studies = check_studies(file, self.problem, comm)
+        for table, key in file_keys(data):  # so that the copy runs from any folder
+            table[key] = str((path.parent / table[key]).absolute())
         self.text = tomli_w.dumps(data)
 
+    @property
+    def variables(self) -> Sequence[str]:
+        if self.tasks is not None:
+            return self.tasks.setting.equation.variables
+        return (self.problem and self.problem.variables) or ()
 
-def _require_particles_suffice(file: schema.CaseFile, reason: str) -> None:
-    if file.particles is None:
-        raise InputError(
-            f"particles: it is missing. There is no density, since {reason}, so add [particles]."
-        )
-    for task in ("spectrum", "committor"):
-        if getattr(file, task) is not None:
-            raise InputError(f"{task}: it needs a density, but {reason}. Leave it out.")
-    if file.output.probes:
-        raise InputError(f"output.probes: they need a density, but {reason}. Use observables.")
+
+def _problem(file: schema.CaseFile, folder: Path) -> Problem | None:
+    initial = _initial(file.initial or schema.Initial())
+    shared: dict[str, Any] = {
+        "boundary": file.boundary,
+        "initial": initial,
+        "parameters": file.parameters,
+    }
+    if file.model is not None:
+        from fpsolve.learning.model import Model  # most cases have none
+
+        if file.equation is not None or file.domain.given():
+            raise InputError(
+                "model: it takes the place of [equation] and [domain]. Give one or the other."
+            )
+        shared["data"] = None if file.model.data is None else folder / file.model.data
+        return Model(**file.model.given() | shared)
+    if file.equation is None:
+        return None
+    equation = file.equation.given()
+    for key, value in equation.items():
+        if isinstance(value, dict):
+            equation[key] = Table(_table_path(value, key, folder))
+    return Problem(**equation, domain=_domain(file.domain, folder), **shared)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -188,13 +157,3 @@ def _initial(table: schema.Initial) -> Initial | None:
         "initial: give point, or density, or mean with std or covariance; "
         f"not {' with '.join(given)}."
     )
-
-
-def _times(table: schema.Transient, setting: Setting) -> Floats:
-    if list(table.given()) == ["times"]:
-        return setting.times(table.times)
-    if table.end is None or table.times is not None:
-        raise InputError("transient: give times, or else end and, if you like, frames.")
-    end = positive(table.end, "transient.end", setting.equation.parameters)
-    frames = integer(table.given().get("frames", FRAMES), "transient.frames", 1, MOST_FRAMES)
-    return end * np.arange(1, frames + 1) / frames

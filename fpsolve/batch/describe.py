@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from fpsolve.batch.case import Case
+from fpsolve.batch.equation_tasks import EquationTasks
+from fpsolve.batch.schema import CaseFile
 from fpsolve.errors import place, shorten
 from fpsolve.meshing.box import face_names
 from fpsolve.problem.equation import Equation
@@ -22,6 +24,25 @@ LARGEST_SHOWN = 1500  # operations in a formula that is written out
 
 def describe(case: Case, symbolic: bool) -> str:
     """Writing out the drift needs SymPy, which is slow to import."""
+    lines = _model(case.file) if case.file.model else {}
+    if case.tasks is not None:
+        lines |= _equation(case.tasks, symbolic, lines.get("energy E"))
+    for name in case.studies:
+        keys = getattr(case.file, name).given()
+        lines[name] = shorten(", ".join(f"{key} {value}" for key, value in keys.items()), 2000)
+    if "posterior" in case.studies:
+        lines["posterior"] = "the evidence, moments, WAIC, WBIC and the predictive distribution"
+    return "\n".join(f"{title:<13} {text}" for title, text in lines.items() if text)
+
+
+def _model(file: CaseFile) -> dict[str, str]:
+    assert file.model is not None
+    given = {"prior": "flat"} | file.model.given()
+    lines = {key: shorten(str(value), 2000) for key, value in sorted(given.items(), reverse=True)}
+    return lines | {"energy E": "-beta * (the sum of the rows' log likelihoods) - log prior"}
+
+
+def _equation(case: EquationTasks, symbolic: bool, energy: str | None) -> dict[str, str]:
     setting, equation = case.setting, case.setting.equation
     problem, diffusion = case.problem, equation.isotropic
     plain = equation.descends and equation.kT is None and not equation.kills
@@ -31,7 +52,8 @@ def describe(case: Case, symbolic: bool) -> str:
         else GENERAL + " - k q" * equation.kills,
         "variables": ", ".join(equation.variables),
         "parameters": ", ".join(f"{name} = {x:.12g}" for name, x in equation.parameters.items()),
-        "energy E": shorten(str(problem.energy), 2000) * (plain or equation.energy.constant != 0),
+        "energy E": (energy or shorten(str(problem.energy), 2000))
+        * (plain or equation.energy.constant != 0),
         "kT": f"{equation.kT:.12g}" if equation.kT else "",
         **(_derived(equation) if symbolic else {}),
         "diffusion D": f"{diffusion:.12g}" if diffusion else "",
@@ -79,7 +101,7 @@ def describe(case: Case, symbolic: bool) -> str:
         lines["tolerance"] = f"none: there is no density, since {case.alone}"
     if case.particles:
         lines["particles"] = f"{case.particles[0].count:,}, with {case.particles[0].scheme} steps"
-    return "\n".join(f"{title:<13} {text}" for title, text in lines.items() if text)
+    return lines
 
 
 def _domain(setting: Setting) -> dict[str, str]:
@@ -150,9 +172,11 @@ def _written(formula: Formula, variables: tuple[str, ...]) -> str:
         "abs": sympy.Abs,
         "min": sympy.Min,
         "max": sympy.Max,
+        "max_exponent": sympy.Max,
         "log1p": lambda a: sympy.log(1 + a),
         "expm1": lambda a: sympy.exp(a) - 1,
     }
+    special |= dict.fromkeys(formula.graph.sums, sympy.Function("sum_over_rows"))
     for name, (spline, orders) in formula.graph.lookups.items():
         along = "".join(variable * order for variable, order in zip(variables, orders, strict=True))
         letter = "E" if spline.key == "equation.energy" else "D"

@@ -4,6 +4,7 @@ import tomllib
 from importlib.resources import files
 from pathlib import Path
 
+from fpsolve.batch.paths import file_keys
 from fpsolve.errors import InputError, shorten, suggest
 
 FOLDER = files("fpsolve") / "examples"
@@ -24,9 +25,8 @@ def copy_example(name: str, target: Path) -> list[str]:
     if name not in catalogue():
         raise InputError(f'there is no example "{shorten(name)}". {suggest(name, catalogue())}')
     case = tomllib.loads((FOLDER / f"{name}.toml").read_text("utf-8"))
-    tables = [value["table"] for value in case["equation"].values() if isinstance(value, dict)]
-    names = [f"{name}.toml", case.get("domain", {}).get("mesh"), *tables]
-    contents = {file: (FOLDER / file).read_bytes() for file in names if file}
+    names = [f"{name}.toml", *(table[key] for table, key in file_keys(case))]
+    contents = {file: (FOLDER / file).read_bytes() for file in names}
     for file, content in contents.items():
         if (target / file).exists() and (target / file).read_bytes() != content:
             raise InputError(

@@ -7,15 +7,18 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from numba.core import event as numba_events
 
 from fpsolve.arrays import spread
 from fpsolve.batch.case import Case
 from fpsolve.batch.describe import describe
+from fpsolve.batch.equation_tasks import EquationTasks
 from fpsolve.errors import ToleranceError
 from fpsolve.output.folder import Folder
 from fpsolve.output.paraview import write_paraview
 from fpsolve.output.results import Event, Frame, KeptExits, Results
+from fpsolve.output.studies import Study
 from fpsolve.output.summary import as_json, summarise
 from fpsolve.parallel import on_root, one_thread
 from fpsolve.spaces.product.space import ProductSpace
@@ -34,12 +37,18 @@ def run(read_case: Callable[[], Case], title: str, out: Path, force: bool, began
     results, compiling = Results(), numba_events.TimingListener()
     with one_thread(), numba_events.install_listener("numba:compiler_lock", compiling):
         case = read_case()
-        comm = case.setting.comm
+        comm = case.comm
         folder = on_root(comm, lambda: Folder(out, force, case.path))
-        _solve(case, results)
-        _simulate(case, results)
+        for name, study in case.studies.items():
+            with _stage(name, results):
+                results.studies[name] = Study.of(_best(study, name, results))
+        if case.tasks is not None:
+            _solve(case.tasks, results)
+            _simulate(case.tasks, results)
         with _stage("output", results):
-            summary = summarise(results, case.setting, case.probes)
+            summary = summarise(
+                results, case.variables, case.tasks.probes if case.tasks else np.empty(0), comm
+            )
             on_root(comm, folder.clear)
             write_paraview(results, folder, comm)
             on_root(comm, lambda: _write_pages(case, title, results, folder))
@@ -49,14 +58,15 @@ def run(read_case: Callable[[], Case], title: str, out: Path, force: bool, began
     return results
 
 
-def _solve(case: Case, results: Results) -> None:
-    def best[T](task: Callable[[], T], name: str) -> T:
-        try:
-            return task()
-        except ToleranceError as error:
-            results.shortfalls.append(f"{name}: {error}")
-            return error.result
+def _best[T](task: Callable[[], T], name: str, results: Results) -> T:
+    try:
+        return task()
+    except ToleranceError as error:
+        results.shortfalls.append(f"{name}: {error}")
+        return error.result
 
+
+def _solve(case: EquationTasks, results: Results) -> None:
     if case.alone:
         results.alone = case.alone
         results.transient = [
@@ -74,15 +84,16 @@ def _solve(case: Case, results: Results) -> None:
         rare["committor"] = partial(committor, problem, **case.committor, probes=case.probes)
     for name, task in rare.items():
         with _stage(name, results):
-            found = best(partial(task, comm=comm, **case.options), name)
+            found = _best(partial(task, comm=comm, **case.options), name, results)
             results.events[name] = Event(found, event_pictures(found))
             if isinstance(found, Passage) and case.particles:
                 Chase(case.particles[0], found)
     if (times := case.times) is not None:
         with _stage("transient", results):
-            solution = best(
+            solution = _best(
                 lambda: evolve(problem, times, observables=observables, comm=comm, **case.options),
                 "transient",
+                results,
             )
             shown = spread(solution, PICTURES)
             for density in solution:  # a product's pictures are its files for ParaView too
@@ -91,14 +102,15 @@ def _solve(case: Case, results: Results) -> None:
                 results.transient.append(Frame(density.time, density, picture))
     if case.steady:
         with _stage("steady", results):
-            steady = best(
+            steady = _best(
                 lambda: steady_state(problem, observables=observables, comm=comm, **case.options),
                 "steady",
+                results,
             )
             results.steady = Frame(None, steady, picture_of(steady))
 
 
-def _simulate(case: Case, results: Results) -> None:
+def _simulate(case: EquationTasks, results: Results) -> None:
     if case.particles is None:
         return
     simulator, validator = case.particles

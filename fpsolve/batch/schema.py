@@ -71,6 +71,36 @@ class Particles(Table):
     step: Any = None
 
 
+class Model(Table):
+    support: Any
+    prior: Any = None
+    mean: Any = None
+    noise: Any = None
+    response: StrictStr = ""
+    log_likelihood: StrictStr = ""
+    outcomes: Any = None
+    data: StrictStr | None = None
+    beta: Any = None
+
+
+class Generalization(Table):
+    truth: Any = None
+    inputs: Any = None
+    sizes: Any = None
+    replicates: Any = None
+    seed: Any = None
+
+
+class Coefficient(Table):
+    truth: Any = None
+    inputs: Any = None
+    divergence: Any = None
+    near: Any = None
+    radius: Any = None
+    exponents: Any = None
+    seed: Any = None
+
+
 class Numerics(Table):
     tolerance: Any = None
     degree: Any = None
@@ -87,7 +117,7 @@ class Output(Table):
 
 class CaseFile(Table):
     parameters: dict[str, Any] = {}
-    equation: Equation
+    equation: Equation | None = None
     domain: Domain = Domain()
     boundary: dict[str, Any] = {}
     initial: Initial | None = None
@@ -97,6 +127,10 @@ class CaseFile(Table):
     passage: Plain | None = None
     committor: Committor | None = None
     particles: Particles | None = None
+    model: Model | None = None
+    posterior: Plain | None = None
+    generalization: Generalization | None = None
+    learning_coefficient: Coefficient | None = None
     numerics: Numerics = Numerics()
     output: Output = Output()
 
@@ -131,7 +165,7 @@ def _unknown(path: list[str]) -> str:
     if path[:2] == ["domain", "product"]:
         return f"unknown key. {suggest(path[-1], Factor.model_fields)}"
     if homes := [name for name, keys in tables.items() if path[-1] in keys and name != "spectrum"]:
-        return f"this key belongs under [{homes[0]}]."
+        return f"this key belongs under [{'] or ['.join(homes)}]."
     if path[-1] == "temperature":
         return "unknown key. Give kT, the thermal energy in the units of the energy, such as 2.494."
     known = tables[path[0]] if len(path) > 1 else list(CaseFile.model_fields)

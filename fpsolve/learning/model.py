@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 MOST_PARAMETERS = 6
 SHARED = "diffusion", "domain", "boundary", "variables", "parameters"
+LEARNING = "the equation of learning"
 STRAIGHT = 30.0  # a normal posterior within this of zero stays normal in the chart
 SAMPLES = 2000
 PRIOR_TOLERANCE = 1e-6  # of the constant in the energy, which only log Z shows
@@ -154,14 +155,16 @@ class Model(Problem):
             self._kept["sample"] = Sample.shared(*given, comm)
         return self._kept["sample"]
 
+    def read(self, comm: Comm) -> None:
+        self.sample(LEARNING, comm)
+
     def equation(
         self, variables: tuple[str, ...], splines: Mapping[str, "Spline"] | None = None
     ) -> Equation:
-        task = "the equation of learning"
         # A problem of its own, since here `noise` is the response's, and not the dynamics'.
         shared = {name: getattr(self, name) for name in SHARED}
-        sample, plain = self.sample(task), Problem(**shared).equation(variables)
-        require_no_jumps(self.likelihood(task), self.belief, sample.whole.rows)
+        sample, plain = self.sample(LEARNING), Problem(**shared).equation(variables)
+        require_no_jumps(self.likelihood(LEARNING), self.belief, sample.whole.rows)
         graph = plain.energy.graph
         prior = Prior(self.belief.chart, self._log_prior_in(graph))
         energy = prior.energy(sample.total, self.inverse_temperature)

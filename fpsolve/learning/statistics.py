@@ -36,9 +36,9 @@ class Statistics:
         """The moments in standard deviations; WAIC; the fluctuation, relative if above 1."""
         first, second, forecast, losses = np.split(averages, self._breaks, axis=1)
         second = second - (first[:, None] * first[..., None]).reshape(second.shape)
-        variance = self._beta * self._losses.variance(losses)
+        variance = self._losses.variance(losses)
         waic = self._losses.training_loss(losses, exact=False) + variance / self._size
-        fluctuation = variance / max(2.0, variance.mean())
+        fluctuation = variance / max(2 / self._beta, variance.mean())
         return np.column_stack([first, second, self._forecast.measure(forecast), waic, fluctuation])
 
     def errors(self, errors: Floats) -> dict[str, float]:

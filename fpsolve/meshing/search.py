@@ -7,7 +7,6 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.landscape import Work
-from fpsolve.problem.separation import box_bounds
 
 WIDEST = 35.0  # the search reaches sinh(35) = 8e14 widths
 MOST_BOXES, MOST_TURNS = 1000, 300
@@ -43,7 +42,7 @@ def low_points(
         hulls = np.clip(centre + width * np.sinh(origins[:, None] + reached * size), *ends.T)
         middles = hulls.mean(1)
         if len(ends) > 3 and isinstance(energy, Formula):
-            low, high = box_bounds(energy, hulls[:, 0], hulls[:, 1])
+            low, high = energy.box_bounds(hulls[:, 0], hulls[:, 1])
         else:
             low, high = energy.bounds(hulls)
         found.append(middles[(low < level) & (high < level + margin)])

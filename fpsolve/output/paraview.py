@@ -44,7 +44,7 @@ def write_paraview(results: Results, folder: Folder, comm: Comm) -> None:
             series.setdefault(name, TimeSeries(folder, name, comm)).add(time, piece)
     for each in series.values():
         each.publish()
-    if "density" not in series:
+    if series and "density" not in series:
         next(iter(series.values())).publish("density")
 
 

@@ -32,7 +32,8 @@ def report(results: Results, title: str, description: str, case: str) -> str:
         *(_tag("p", line) for line in verdict(results)),
         *(_table(header, rows) for header, *rows in shown),
     ]
-    for caption, figure in [*figures(results), *event_figures(results)]:
+    studied = (each for study in results.studies.values() for each in study.figures())
+    for caption, figure in [*figures(results), *event_figures(results), *studied]:
         parts += [_tag("h2", caption), f'<img alt="{escape(caption)}" src="{_embedded(figure)}">']
     if names := list(results.frames[0].record["observables"] if results.frames else ()):
         labels = {row[0] for row in shown[0][1:]}

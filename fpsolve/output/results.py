@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fpsolve.arrays import Floats
+from fpsolve.output.studies import Study
 from fpsolve.tasks.density import Density
 from fpsolve.tasks.ensemble import Run, Snapshot
 from fpsolve.tasks.events import Events
@@ -86,6 +87,7 @@ class Results:
     steady: Frame | None = None
     events: dict[str, Event] = field(default_factory=dict)  # by the task's name
     exits: KeptExits | None = None
+    studies: dict[str, Study] = field(default_factory=dict)
     shortfalls: list[str] = field(default_factory=list)  # a message for each missed tolerance
     alone: str = ""  # why there are only particles, if that is so
     seconds: dict[str, float] = field(default_factory=dict)

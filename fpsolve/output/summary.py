@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
@@ -11,10 +12,10 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.errors import place, shorten
 from fpsolve.output.results import MOMENTS, TALLIES, Frame, Results
+from fpsolve.parallel import Comm
 from fpsolve.tasks.density import Density, SteadyState
 from fpsolve.tasks.ensemble import Run
 from fpsolve.tasks.events import Committor, Events, Passage, Spectrum
-from fpsolve.tasks.setting import Setting
 
 FORMAT = 1
 MOST_ROWS = 12
@@ -27,17 +28,18 @@ EVENT_KEYS = {
 type Record = dict[str, Any]
 
 
-def summarise(results: Results, setting: Setting, probes: Floats) -> Record:
+def summarise(results: Results, variables: Sequence[str], probes: Floats, comm: Comm) -> Record:
     """Collective."""
     summary: Record = {
         "format": FORMAT,
         "version": version("fpsolve"),
         "status": results.status,
         "messages": verdict(results),
-        "variables": setting.equation.variables,
-        "ranks": setting.comm.size,
+        "variables": variables,
+        "ranks": comm.size,
         "seconds": results.seconds,
     }
+    summary |= {name: study.record for name, study in results.studies.items()}
     particles: Record = {}
     series: list[Record] = []
     for density in results.densities:
@@ -89,6 +91,7 @@ def tables(results: Results) -> list[list[list[str]]]:
         record = results.exits.record
         mean, spread = (math.log(record[key] or math.nan) for key in ("mean_time", "std_time"))
         found.append(_passage_table(mean, spread, record["splitting"], record["killed"]))
+    found += [each for study in results.studies.values() for each in study.tables]
     return [table(results), *found] if results.frames else found
 
 
@@ -137,15 +140,21 @@ def table(results: Results) -> list[list[str]]:
 
 
 def verdict(results: Results) -> list[str]:
-    """Sentences on the tolerance, the steady state and the particles."""
+    """Sentences on the tolerance, the steady state, the particles and the studies."""
+    studied = [line for study in results.studies.values() for line in study.verdict]
+    return [*results.shortfalls, *_on_equation(results), *studied]
+
+
+def _on_equation(results: Results) -> list[str]:
     if results.alone:
         return [
             f"No density was solved for, since {results.alone}. These results are from particles "
             "alone: they have sampling noise, no tolerance applies, and nothing is validated."
         ]
     found = [*results.densities, *(event.found for event in results.events.values())]
-    worst = max(each.error_estimate or 0.0 for each in found)  # type: ignore[attr-defined]
-    lines = [*results.shortfalls] or [f"The tolerance is met: the estimated error is {worst:.1e}."]
+    worst = max((each.error_estimate or 0.0 for each in found), default=0.0)  # type: ignore[attr-defined]
+    met = f"The tolerance is met: the estimated error is {worst:.1e}."
+    lines = [met] if found and not results.shortfalls else []
     steady = results.steady and results.steady.density
     if isinstance(steady, SteadyState) and steady.gibbs_distance is not None:
         how = {

@@ -9,7 +9,7 @@ from fpsolve.meshing.search import WIDEST
 from fpsolve.particles.start import Sampler, Uniforms, by_rejection
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.initial import NO_MASS, require_density
-from fpsolve.problem.separation import box_bounds, section, separate
+from fpsolve.problem.separation import section, separate
 
 MOST_BOXES = 200_000
 FEWEST_ACCEPTED = 1e-3
@@ -60,7 +60,7 @@ def _under_ceilings(density: Formula, region: Region) -> Sampler:
     def measured(boxes: Floats) -> Floats:
         """Rows of each box's ceiling, volume, and value at its centre."""
         lower, upper = placed(boxes[:, 0]), placed(boxes[:, 1])
-        ceilings = np.clip(box_bounds(density, lower, upper)[1], 0, 1e150)
+        ceilings = np.clip(density.box_bounds(lower, upper)[1], 0, 1e150)
         middles = np.nan_to_num(density((lower + upper) / 2), posinf=0)
         return np.column_stack([ceilings, ((upper - lower) / unit).prod(1), middles])
 

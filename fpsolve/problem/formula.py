@@ -53,14 +53,17 @@ class Formula:
         """Values at points of shape (..., d); NaN where the formula is not defined."""
         return self._values([self.root], points)[..., 0]
 
-    def broadcast(self, axes: Sequence[Floats]) -> Floats:
-        """Values at coordinates that broadcast together. Each part is done at its own shape."""
+    def on_grid(self, axes: Sequence[Floats]) -> Floats:
+        """At coordinates that broadcast together. Each part, and the result, has its own shape."""
         table, variables = self.graph.operations, [*axes, np.asarray(self.time)]
         with np.errstate(all="ignore"):
-            (found,) = self.fold(
-                [self.root], variables, np.asarray, lambda f, a: table[f].value(*a)
+            return np.asarray(
+                self.fold([self.root], variables, np.asarray, lambda f, a: table[f].value(*a))[0]
             )
-        return np.broadcast_to(found, np.broadcast_shapes(*map(np.shape, axes)))
+
+    def broadcast(self, axes: Sequence[Floats]) -> Floats:
+        """The same, in the shape of all the coordinates together."""
+        return np.broadcast_to(self.on_grid(axes), np.broadcast_shapes(*map(np.shape, axes)))
 
     def broadcast_bounds(self, axes: Sequence[Interval]) -> Interval:
         """The same in interval arithmetic."""
@@ -111,6 +114,16 @@ class Formula:
             bend = np.vecdot(np.stack([b - a for a, b in slopes], axis=-1), upper - lower) / 2
             values = self(hulls)
             return np.fmax(low, values.min(1) - bend), np.fmin(high, values.max(1) + bend)
+
+    def box_bounds(self, lower: Floats, upper: Floats) -> Interval:
+        """The same in boxes, (n, d), with no look at their 2^d corners."""
+        low, high = self._bounds([self.root], lower, upper, {})[0]
+        if self.switches:
+            return low, high
+        with np.errstate(all="ignore"):
+            slopes = self.slope_bounds(np.stack([lower, upper], axis=1))
+            reach, middle = np.vecdot(slopes, upper - lower) / 2, self((lower + upper) / 2)
+            return np.fmax(low, middle - reach), np.fmin(high, middle + reach)
 
     def slope_bounds(self, hulls: Floats) -> Floats:
         """A bound on the size of each partial derivative in each hull: (n, d)."""
@@ -182,6 +195,15 @@ class Formula:
     def steps(self) -> list["Formula"]:
         """The same for the steps alone."""
         return self._parts({name: str(OPERATIONS[name].switch) for name in STEPS})
+
+    @property
+    def opaque(self) -> bool:
+        """Whether it has a table, or a sum over data."""
+        graph = self.graph
+        return any(
+            graph.nodes[n].operation in (*graph.lookups, *graph.sums)
+            for n in graph.needed_for([self.root])
+        )
 
     @property
     def tabulated(self) -> bool:

@@ -22,6 +22,7 @@ from fpsolve.problem.values import Number, as_text, is_list, number, positive, v
 from fpsolve.problem.walls import parse_walls
 
 if TYPE_CHECKING:
+    from fpsolve.parallel import Comm
     from fpsolve.problem.spline import Spline
 
 type Start = Floats | Formula  # a point, or a density up to a factor
@@ -69,6 +70,9 @@ class Problem:
     def tables(self) -> dict[str, Table]:
         given = {"equation.energy": self.energy, "equation.diffusion": self.diffusion}
         return {key: value for key, value in given.items() if isinstance(value, Table)}
+
+    def read(self, comm: "Comm") -> None:
+        """Read, on one rank, what files a subclass has of its own."""
 
     def numbers(self) -> dict[str, float]:
         """The parameters' values; each may be a formula of those before it."""

@@ -45,7 +45,7 @@ def factors_of(formula: Formula, owners: Sequence[int]) -> Factors:
 
 
 def section(formula: Formula, axes: Sequence[int], point: Floats) -> Formula:
-    """As a formula of these axes alone, with the others held at the point's. It has no table."""
+    """As a formula of these axes alone, with the others held at the point's. It is not opaque."""
     graph = Graph()
     variables = [
         graph.variable(axes.index(axis)) if axis in axes else graph.parameter(str(axis), value)
@@ -57,32 +57,14 @@ def section(formula: Formula, axes: Sequence[int], point: Floats) -> Formula:
     return Formula(graph, root, len(axes), formula.key)
 
 
-def on_grid(formula: Formula, coordinates: Sequence[Floats]) -> Floats:
-    """Values, from an array for each axis. Each part is worked out only along the axes it has."""
-    table = formula.graph.operations
-    with np.errstate(all="ignore"):
-        (values,) = formula.fold(
-            [formula.root],
-            [*coordinates, np.asarray(formula.time)],
-            np.asarray,
-            lambda name, arguments: table[name].value(*arguments),
-        )
+def finite_on_grid(formula: Formula, coordinates: Sequence[Floats]) -> Floats:
+    """`Formula.on_grid`, or a refusal that names a point where it is not finite."""
+    values = formula.on_grid(coordinates)
     if not np.isfinite(values).all():
         whole, *axes = np.broadcast_arrays(values, *coordinates)
         first = np.unravel_index(np.isfinite(whole).argmin(), whole.shape)
         formula.require_finite(whole[first][None], np.array([[x[first] for x in axes]]))
-    return np.asarray(values)
-
-
-def box_bounds(formula: Formula, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-    """Bounds on the values in boxes, (n, d), with no look at their 2^d corners."""
-    low, high = formula._bounds([formula.root], lower, upper, {})[0]
-    if formula.switches:
-        return low, high
-    with np.errstate(all="ignore"):
-        reach = np.vecdot(formula.slope_bounds(np.stack([lower, upper], axis=1)), upper - lower) / 2
-        middle = formula((lower + upper) / 2)
-        return np.fmax(low, middle - reach), np.fmin(high, middle + reach)
+    return values
 
 
 def is_polynomial(formula: Formula) -> bool:

@@ -267,7 +267,7 @@ class Planner:
             ]
             for formula, scale, power in {each[0].root: each for each in scaled}.values():
                 factors = factors_of(formula, self._owners)
-                if own in factors and not is_polynomial(formula) and not formula.tabulated:
+                if own in factors and not is_polynomial(formula) and not formula.opaque:
                     for point in self._through[: SECTIONS if len(factors) > 1 else 1]:
                         yield section(formula, axes, point), scale, power
 

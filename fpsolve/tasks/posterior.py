@@ -41,7 +41,7 @@ class Posterior:
 
     @property
     def waic(self) -> float:
-        return self.training_loss + self.beta * self.functional_variance / self.size
+        return self.training_loss + self.functional_variance / self.size
 
     @property
     def singular_fluctuation(self) -> float:

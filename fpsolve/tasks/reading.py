@@ -29,6 +29,7 @@ USUAL_PERIODS = (1, np.pi, 2 * np.pi, 180, 360)
 
 
 def read_problem(problem: Problem, comm: Comm) -> tuple[Equation, Region]:
+    problem.read(comm)
     domain = problem.domain
     ends, parts = _read_domain(domain, problem.numbers(), comm)
     mesh = parts[0].mesh if parts and ends is not None and len(parts[0].axes) == len(ends) else None

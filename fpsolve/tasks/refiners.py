@@ -53,7 +53,7 @@ def suits_product(setting: Setting, observables: Mapping[str, Formula], numerics
     stepped = [*observables.values(), *[start] * isinstance(start, Formula)]
     slanted = (len(s.graph.axes_of(s.root)) > 1 for each in stepped for s in each.seams)  # type: ignore[union-attr]
     plain = all(wall.where is None and wall.reinject is None for wall in equation.walls)
-    return plain and not equation.seams and not any(slanted) and not equation.energy.tabulated
+    return plain and not equation.seams and not any(slanted) and not equation.energy.opaque
 
 
 def box_refiner(

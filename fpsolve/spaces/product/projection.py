@@ -12,7 +12,7 @@ from fpsolve.meshing.cells import barycentric, quadrature, subdivision
 from fpsolve.meshing.patches import batches
 from fpsolve.parallel import together, total
 from fpsolve.problem.formula import Formula
-from fpsolve.problem.separation import Factors, on_grid, section, separate
+from fpsolve.problem.separation import Factors, finite_on_grid, section, separate
 from fpsolve.spaces.product.factor import Factor
 from fpsolve.spaces.product.layout import Matrix, contract
 from fpsolve.spaces.space import Inspect, Projection
@@ -109,7 +109,7 @@ def _fitted(space: "ProductSpace", factors: list[Factor], part: Formula, finenes
                 shape.append(len(points))
                 for axis, x in zip(factor.axes, points.T, strict=True):
                     coordinates[axis] = x.reshape(-1, *[1] * (len(factors) - 1 - n))
-            values = np.broadcast_to(on_grid(part, coordinates), shape)
+            values = np.broadcast_to(finite_on_grid(part, coordinates), shape)
             for n in range(len(factors) - 1, 0, -1):
                 values = contract(rules[n][1], values, n)
             first = rules[0][1][:, batch]

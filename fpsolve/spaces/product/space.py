@@ -19,7 +19,7 @@ from fpsolve.parallel import Comm, share, together, total
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.landscape import Landscape
-from fpsolve.problem.separation import factors_of, on_grid, section
+from fpsolve.problem.separation import factors_of, finite_on_grid, section
 from fpsolve.spaces.coefficients import crossed_cells
 from fpsolve.spaces.product.factor import Factor, step
 from fpsolve.spaces.product.layout import Kronecker, Layout, kron
@@ -124,7 +124,7 @@ class ProductSpace(Space):
 
     def formula_values(self, formula: Formula) -> Floats:
         with together(self.comm):
-            return on_grid(formula, self.coordinates)
+            return finite_on_grid(formula, self.coordinates)
 
     def sample(self, landscape: Landscape) -> Floats:
         assert isinstance(landscape.energy, Formula)

@@ -15,7 +15,7 @@ from fpsolve.meshing.boundary import box_label, mesh_labels
 from fpsolve.meshing.cut import Cut
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula, Stack
-from fpsolve.problem.separation import Factors, factors_of, on_grid, section, separate
+from fpsolve.problem.separation import Factors, factors_of, finite_on_grid, section, separate
 from fpsolve.spaces.coefficients import sampled
 from fpsolve.spaces.operator import CUT, KILLED
 from fpsolve.spaces.product.factor import Rule
@@ -83,7 +83,7 @@ def _values(
     for n in own:
         for axis, x in zip(space.factors[n].axes, rules[n].points.T, strict=True):
             coordinates[axis] = lift(n, x)
-    return on_grid(formula, coordinates)
+    return finite_on_grid(formula, coordinates)
 
 
 def _outlets(
