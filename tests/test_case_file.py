@@ -48,15 +48,15 @@ def test_settings_and_frames(tmp_path):
     case = read(
         tmp_path, "equation.energy=x^2 + y^2", "transient={end=2, frames=4}", "particles.count=1e3"
     )
-    assert case.times == pytest.approx([0.5, 1, 1.5, 2])
+    assert case.tasks.times == pytest.approx([0.5, 1, 1.5, 2])
     assert case.tasks.setting.equation.energy(np.array([1.0, 2.0])) == 5
-    assert case.particles[0].count == 1000
+    assert case.tasks.particles[0].count == 1000
     assert read(tmp_path, text=case.text).text == case.text
 
 
 def test_the_start_is_checked_only_if_it_is_used(tmp_path):
     text = f"[equation]\ndiffusion = 1\n[domain]\nmesh = '{MESHES / 'annulus.msh'}'\n[steady]\n"
-    assert read(tmp_path, "particles.count=1000", text=text).times is None
+    assert read(tmp_path, "particles.count=1000", text=text).tasks.times is None
     with pytest.raises(fp.InputError, match="initial: the default start"):
         read(tmp_path, "transient.times=[1]", text=text)
 
@@ -81,8 +81,13 @@ def test_the_start_is_checked_only_if_it_is_used(tmp_path):
         ("parameters.a-b=1", "could not use the name"),
         ("domain.box=[-1, 1]", "domain.box: expected [lower, upper]"),
         ("domain.box=[[1, -1], [0, 1]]", "lower end first"),
-        ("domain.box=[[0, 1], [0, 1], [0, 1], [0, 1]]", "1, 2 or 3 axes"),
-        ("domain.mesh=a.msh", "one of box and mesh"),
+        ("domain.box=[]", "one axis or more"),
+        ("domain={product=[{boxx=1}]}", 'Did you mean "box"'),
+        ("domain={product=[3]}", "expected a factor"),
+        ("domain={product=[]}", "expected meshes"),
+        ("posterior={}", "needs a [model]"),
+        ("model={support={a=[0, 1]}}", "takes the place of [equation]"),
+        ("domain.mesh=a.msh", "one of box, mesh and product"),
         ("domain={mesh='absent.msh'}", "absent.msh"),
         ("initial.point=[5, 0]", "outside the domain"),
         ("initial.point=[0]", "initial.point: expected 2"),

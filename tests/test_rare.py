@@ -267,7 +267,7 @@ def test_a_committor_between_circles(turning):
     space = found.space
     radii, current = (
         np.linalg.norm(space.points, axis=-1),
-        found.arrays["reactive_current"](space.element.points),
+        found.arrays_at(space.element.points)["reactive_current"],
     )
     assert space.integral(np.vecdot(current, space.points) / radii) / 0.7 == relatively(
         1 / whole, 5e-3

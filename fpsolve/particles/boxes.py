@@ -54,14 +54,16 @@ def _under_ceilings(density: Formula, region: Region) -> Sampler:
     """Proposals come from interval bounds on boxes, which are halved until enough are accepted."""
     dim, infinite = region.dim, np.isinf(region.ends).any(1)
 
+    probes = np.random.default_rng(0).random((4, 1, dim))
+
     def placed(x: Floats) -> Floats:  # along an infinite axis, boxes grow with their distance
         return np.clip(np.where(infinite, np.sinh(np.where(infinite, x, 0)), x), *region.ends.T)
 
     def measured(boxes: Floats) -> Floats:
-        """Rows of each box's ceiling, volume, and value at its centre."""
+        """Rows of each box's ceiling, volume, and mean value, roughly."""
         lower, upper = placed(boxes[:, 0]), placed(boxes[:, 1])
         ceilings = np.clip(density.box_bounds(lower, upper)[1], 0, 1e150)
-        middles = np.nan_to_num(density((lower + upper) / 2), posinf=0)
+        middles = np.nan_to_num(density(lower + (upper - lower) * probes), posinf=0).mean(0)
         return np.column_stack([ceilings, ((upper - lower) / unit).prod(1), middles])
 
     ends = np.where(infinite, np.clip(np.arcsinh(region.ends.T), -WIDEST, WIDEST), region.ends.T)
