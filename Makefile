@@ -6,7 +6,7 @@ DEV := .conda/.dev-installed
 PARAVIEW := .conda-paraview/.installed
 PEERS := .venv-peers/.installed
 
-.PHONY: env demo test test-paraview lint benchmark benchmark-walls kramers accuracy clean
+.PHONY: env demo test test-paraview lint benchmark benchmark-walls benchmark-products coefficients kramers accuracy clean
 
 # $(call create,PREFIX,FILE)
 define create
@@ -58,6 +58,12 @@ benchmark: $(ENV) $(PEERS)
 
 benchmark-walls: $(ENV)
 	.conda/bin/python benchmarks/walls.py
+
+benchmark-products: $(ENV)
+	.conda/bin/python benchmarks/products.py
+
+coefficients: $(ENV)
+	.conda/bin/python benchmarks/coefficients.py
 
 kramers: $(ENV)
 	.conda/bin/python benchmarks/kramers.py docs/kramers.png

@@ -14,6 +14,7 @@ from scipy import linalg, special, stats
 import fpsolve as fp
 from fpsolve.arrays import Field, Floats
 from fpsolve.meshing.cells import CELL_TYPES
+from fpsolve.spaces.product.space import ProductSpace
 from fpsolve.tasks.density import Density
 
 type Law = Callable[
@@ -152,6 +153,8 @@ class KnownProblem:
 def true_error(density: Density, exact_at: Field) -> float:
     """The larger of the relative L1 and L2 errors, by a rule finer than the solver's own."""
     space = density.space
+    if isinstance(space, ProductSpace):
+        return _true_error_on_product(density, exact_at)
     cells = space.partition.cells
     local, weights = basix.make_quadrature(CELL_TYPES[cells.dim], 2 * space.degree + 6)
     weights = weights * cells.measures(local)
@@ -160,6 +163,16 @@ def true_error(density: Density, exact_at: Field) -> float:
     sums = np.array([(weights * f).sum() for f in (np.abs(gap), exact, gap**2, exact**2)])
     l1, mass, squares, norm = space.comm.allreduce(sums)
     return max(l1 + abs(1 - mass), np.sqrt(squares / norm))
+
+
+def _true_error_on_product(density: Density, exact_at: Field) -> float:
+    finer = density.space.finer()
+    exact, axes = np.empty(finer.grid.local), np.broadcast_arrays(*finer.coordinates)
+    for row in range(len(exact)):
+        exact[row] = exact_at(np.stack([x[row] for x in axes], axis=-1))
+    gap = density.space.values_on(finer, density.vector) - exact
+    l1 = finer.integral(np.abs(gap)) + abs(1 - finer.integral(exact))
+    return max(l1, np.sqrt(finer.integral(gap**2) / finer.integral(exact**2)))
 
 
 def draw(

@@ -41,7 +41,16 @@ ROWS = [
     Row("W2 to 1e-4", variants("W2 1e-4"), "FiPy", ["peer_fipy.py W2 1e-4"], 10, 1e-4, 2),
     Row("W2 to 1e-4", variants("W2 1e-4"), "fplanck", ["peer_fplanck.py W2 1e-4"], 10, 1e-4, 2),
     Row("W2 to 1e-6", variants("W2 1e-6"), "NGSolve", ["peer_ngsolve.py W2 1e-6"], 0, 1e-6, 3),
-    Row("W3 to 1e-3", variants("W3 1e-3"), "NGSolve", ["peer_ngsolve.py W3 1e-3"], 1, 1e-3, 2),
+    Row("W3 to 1e-3", variants("W3 1e-3"), "NGSolve", ["peer_ngsolve.py W3 1e-3"], 2, 1e-3, 2),
+    Row(
+        "W3 to 1e-3",
+        variants("W3 1e-3"),
+        "fpsolve on tetrahedra",
+        ["ours.py W3 1e-3 tetrahedra"],
+        1,
+        1e-3,
+        2,
+    ),
 ]
 
 
@@ -56,7 +65,7 @@ def measure(row: Row, peers: str) -> tuple[str, bool]:
     runs: dict[str, list[dict[str, Any]]] = {command: [] for command in ours + row.theirs}
     for _ in range(row.repeats):
         for command, results in runs.items():
-            python = sys.executable if command in ours or "dolfinx" in command else peers
+            python = sys.executable if command.startswith(("ours", "peer_dolfinx")) else peers
             results.append(json.loads(launch(python, command).splitlines()[-1]))
     key, unit = ("ns_per_step", "ns") if row.error is None else ("cpu_s", "s")
     best = {command: min(run[key] for run in results) for command, results in runs.items()}

@@ -79,6 +79,24 @@ def test_times_and_values_inside_cells(tmp_path, name, ranks):
     assert [frame["points"] for frame in paraview(tmp_path, "particles.pvd")] == [5000, 5000]
 
 
+def test_the_marginals_of_a_product(tmp_path):
+    case = {
+        "equation": {"energy": "x1 + 2*x4", "diffusion": 1},
+        "domain": {"product": [{"mesh": str(MESHES / "ell.msh")}, {"box": [[0, 1], [0, 1]]}]},
+        "steady": {},
+        "particles": {"count": 20_000},
+        "numerics": {"tolerance": 1e-3},
+    }
+    assert run_case(tmp_path, case, ranks=2).returncode == 0
+    (mesh,) = paraview(tmp_path, "density.pvd", [[0.3, -0.4]])
+    assert mesh["density"] == pytest.approx([np.exp(-0.3) / (2 * np.e - 1 - 1 / np.e)], rel=1e-3)
+    for name in ("marginal_4", "marginal_1_4", "marginal_1_2_3", "histogram_mesh_1"):
+        (found,) = paraview(tmp_path, f"steady_{name}.pvd")
+        assert found["mass"] == pytest.approx(1, abs=1e-3)
+    (pair,) = paraview(tmp_path, "steady_marginal_3_4.pvd", [[0.3, 12.5 / 48]])
+    assert pair["density"] == pytest.approx([2 * np.exp(-25 / 48) / (1 - np.exp(-2))], rel=2e-3)
+
+
 def test_the_fields_of_rare_events_on_a_periodic_mesh(tmp_path):
     points = [[0.3, 0.2], [0.97, 0.6]]
     case = {

@@ -4,10 +4,12 @@ import meshio
 import numpy as np
 import pytest
 from helpers import ABSORBS, BARE, MESHES, agrees, integral, normal, slope
+from known_answers import true_error
 from scipy.linalg import expm, solve_continuous_lyapunov
 
 import fpsolve as fp
 from fpsolve.problem.formula import Formula
+from fpsolve.problem.graph import Graph
 from fpsolve.problem.separation import separate
 from fpsolve.spaces.mesh_space import MeshSpace
 from fpsolve.spaces.product import factor, preconditioner
@@ -33,15 +35,6 @@ def square(tmp_path):
     cells = [[n, (n + 1) % 4, 4] for n in range(4)]
     meshio.write(tmp_path / "square.vtu", meshio.Mesh(points, [("triangle", cells)]))
     return fp.Mesh(tmp_path / "square.vtu")
-
-
-def error_of(density, exact):
-    """The larger of the relative L1 and L2 errors, on the points of the next degree's rule."""
-    finer = density.space.finer()
-    wanted = exact(np.stack(np.broadcast_arrays(*finer.coordinates), axis=-1))
-    gaps = density.space.values_on(finer, density.vector) - wanted
-    l1 = finer.integral(np.abs(gaps)) + abs(density.mass - finer.integral(wanted))
-    return max(l1 / density.mass, np.sqrt(finer.integral(gaps**2) / finer.integral(wanted**2)))
 
 
 def gaussian(mean, covariance):
@@ -71,8 +64,6 @@ def linear(matrix, diffusion, **keys):
     ],
 )
 def test_formulas_separate_as_far_as_is_safe(text, largest):
-    from fpsolve.problem.graph import Graph
-
     formula = Formula.parse(text, NAMES, {}, "f", Graph()).at(0.7)
     trials, points = np.random.default_rng(0).normal(size=(2, 50, 4))
     terms = separate(formula, range(4), trials)
@@ -87,7 +78,7 @@ def test_the_heat_kernel():
     (density,) = fp.evolve(
         problem, [0.4], tolerance=3e-3, observables={"left": "x1 < 0 and x3 > 0"}
     )
-    assert error_of(density, lambda x: normal(x, start, 0.8 * diffusion)) < density.error_estimate
+    assert true_error(density, lambda x: normal(x, start, 0.8 * diffusion)) < density.error_estimate
     assert density.mass == pytest.approx(1, abs=1e-10)
     assert density.observables["left"] == pytest.approx(0.5 * 0.31763, rel=3e-3)
     assert density([start]) == pytest.approx(normal(start, start, 0.8 * diffusion), rel=1e-2)
@@ -109,7 +100,7 @@ def test_the_order_in_four_dimensions(degree):
         [4, 6] if degree > 1 else [6, 9],
     )
     options = BARE | {"degree": degree, "tolerance": 1e-7}
-    errors = [error_of(fp.evolve(problem, [0.01], cells=n, **options)[0], exact) for n in counts]
+    errors = [true_error(fp.evolve(problem, [0.01], cells=n, **options)[0], exact) for n in counts]
     assert -slope(counts, errors) == pytest.approx(degree + 1, abs=0.15)
 
 
@@ -153,10 +144,10 @@ def test_mixed_diffusion_and_a_turning_drift():
     problem, settled = linear(matrix, diffusion, initial=fp.Gaussian(mean, 0.6))
     solution, flow = fp.evolve(problem, [0.5], tolerance=1e-2), expm(0.5 * matrix)
     covariance = settled + flow @ (0.36 * np.eye(4) - settled) @ flow.T
-    assert error_of(solution[0], gaussian(flow @ mean, covariance)) < solution.error_estimate
+    assert true_error(solution[0], gaussian(flow @ mean, covariance)) < solution.error_estimate
     assert solution[0].mass == pytest.approx(1, abs=1e-10)
     steady = fp.steady_state(problem, tolerance=1e-2)
-    assert error_of(steady, gaussian(0, settled)) < steady.error_estimate
+    assert true_error(steady, gaussian(0, settled)) < steady.error_estimate
     assert agrees(solution)
     assert agrees(steady, 20_000)
     other = linear(matrix, np.eye(4) / 2, initial=fp.Gaussian(mean, 0.6))[0]
@@ -170,7 +161,7 @@ def test_position_and_velocity_in_a_plane():
     problem, settled = linear(matrix, np.diag([0, 0, 0.5, 0.5]), initial=fp.Gaussian(mean, 0.6))
     (density,), flow = fp.evolve(problem, [0.5], tolerance=2e-2), expm(0.5 * matrix)
     covariance = settled + flow @ (0.36 * np.eye(4) - settled) @ flow.T
-    assert error_of(density, gaussian(flow @ mean, covariance)) < density.error_estimate
+    assert true_error(density, gaussian(flow @ mean, covariance)) < density.error_estimate
 
 
 def test_coupled_rotors():

@@ -1,4 +1,4 @@
-"""fpsolve on the peers' problems: `python ours.py W2 1e-6 [bare | swapped | rescaled]`.
+"""fpsolve on the peers' problems: `python ours.py W2 1e-6 [bare | swapped | rescaled | tetrahedra]`.
 
 `python ours.py steps W2` (or MB) times Euler steps instead.
 """
@@ -12,6 +12,7 @@ from cases import CASES, Case, Result, report
 from particles import PARTICLES, PROBLEMS, STEPS
 
 import fpsolve as fp
+import fpsolve.tasks.solve
 
 ENERGIES = {
     "W2": "(x^2 - 1)^2 + (y - x/2)^2",
@@ -33,6 +34,9 @@ def solve(case: Case, tolerance: float, variant: str) -> Result:
     options = {"tolerance": tolerance}
     if variant == "bare":
         options = BARE[case.name, tolerance] | {"adapt": False, "estimate": False}
+
+    if variant == "tetrahedra":  # in place of the product that a smooth 3D box gets
+        fpsolve.tasks.solve.suits_product = lambda *_: False
 
     began = time.process_time()
     problem = fp.Problem(

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.linalg import expm
 
 from fpsolve.arrays import Floats
+from fpsolve.parallel import total
 from fpsolve.spaces.operator import Operator, Solve
 
 LARGEST_BASIS = 80
@@ -83,7 +84,7 @@ class Krylov:
 
     def _add(self, row: int, vector: Floats, load: Floats) -> None:
         self.basis[row], self._last_load = vector, load
-        found = self._space.dot(np.vstack([self._first_load, self._sinks]), vector)
+        found = total(self._space.comm, np.append(self._first_load @ vector, self._sinks @ vector))
         self._overlaps[row], self._fluxes[:, row] = found[0], found[1:]
 
     def _solutions(self, spans: Floats, size: int) -> tuple[Floats, Floats, Floats]:

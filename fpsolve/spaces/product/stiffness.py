@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,10 +45,8 @@ class Stiffness:
             [own if m == n else each for m, each in enumerate(self._masses)]
             for n, own in lone.items()
         ]
-        for term in self._products:
-            first = next(n for n, each in enumerate(term) if each is not self._masses[n])
-            terms.append([*term[:first], stiffness * term[first], *term[first + 1 :]])
-        joints = self._joints
+        terms += [self._scaled(term, stiffness) for term in self._products]
+        joints = [replace(each, after=self._scaled(each.after, stiffness)) for each in self._joints]
         if transpose:  # mass matrices are symmetric, and must stay the same objects
             terms = [
                 [a if a is m else a.T for a, m in zip(t, self._masses, strict=True)] for t in terms
@@ -56,7 +54,11 @@ class Stiffness:
             joints = [
                 _Joint(transposed(j.after), j.coefficient, transposed(j.before)) for j in joints
             ]
-        return Shifted(self._space, KroneckerSum(self._space.layout, terms), joints, stiffness)
+        return Shifted(self._space, KroneckerSum(self._space.layout, terms), joints)
+
+    def _scaled(self, term: Kronecker, scale: float) -> Kronecker:
+        first = next(n for n, a in enumerate(term) if a is not None and a is not self._masses[n])
+        return [*term[:first], scale * term[first], *term[first + 1 :]]
 
     def _add(self, term: Term) -> None:
         space, owners = self._space, self._space.owners
@@ -95,12 +97,11 @@ class Shifted:
     space: "ProductSpace"
     separable: KroneckerSum
     joints: list[_Joint]
-    scale: float  # of those
 
     def __call__(self, inner: Floats) -> Floats:
         layout, found = self.space.layout, self.separable(inner)
         for joint in self.joints:
             values = layout.apply(joint.before, inner)
             values *= joint.coefficient
-            found += self.scale * layout.after(joint.before).apply(joint.after, values)
+            found += layout.after(joint.before).apply(joint.after, values)
         return found.ravel()
