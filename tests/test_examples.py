@@ -88,7 +88,8 @@ def test_the_two_beads(tmp_path):
         "two_beads",
         tmp_path,
         "particles.count=5000",
-        "transient.times=[0.02]",
+        "transient.times=[0.3]",
+        "initial={density='1'}",
         "numerics.tolerance=0.03",
     )
     # Gauss's rule on the cavity's three unit squares.

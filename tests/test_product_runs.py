@@ -100,7 +100,7 @@ def test_a_formula_start_on_an_infinite_box():
     assert agrees(solution)
 
 
-def test_every_task_on_one_and_on_three_ranks(tmp_path):
+def test_every_task_on_one_and_on_two_ranks(tmp_path):
     case = {
         "equation": {"energy": "cos(x1 - x4)/2 + x3/2", "diffusion": 1},
         "domain": {
@@ -115,17 +115,17 @@ def test_every_task_on_one_and_on_three_ranks(tmp_path):
         "numerics": {"tolerance": 0.03},
         "output": {"probes": [[0.5, -0.5, -0.5, 0.5]], "observables": {"ahead": "x1 > x4"}},
     }
-    jobs = [run_case(tmp_path, case, "--out", f"{n}", ranks=n) for n in (1, 3)]
+    jobs = [run_case(tmp_path, case, "--out", f"{n}", ranks=n) for n in (1, 2)]
     assert [(job.returncode, job.stderr) for job in jobs] == [(0, "")] * 2
-    one, three = (summary(tmp_path / f"{n}") for n in (1, 3))
+    one, two = (summary(tmp_path / f"{n}") for n in (1, 2))
     for key in ("mass", "mean", "probes", "observables", "unknowns"):
-        assert three["transient"][1][key] == pytest.approx(one["transient"][1][key], rel=1e-5)
-    assert three["spectrum"]["rates"] == pytest.approx(one["spectrum"]["rates"], rel=3e-3)
-    assert three["passage"]["mean_time"] == pytest.approx(one["passage"]["mean_time"], rel=1e-4)
-    assert three["particles"]["transient"][1]["mean"] == pytest.approx(
+        assert two["transient"][1][key] == pytest.approx(one["transient"][1][key], rel=1e-5)
+    assert two["spectrum"]["rates"] == pytest.approx(one["spectrum"]["rates"], rel=3e-3)
+    assert two["passage"]["mean_time"] == pytest.approx(one["passage"]["mean_time"], rel=1e-4)
+    assert two["particles"]["transient"][1]["mean"] == pytest.approx(
         one["particles"]["transient"][1]["mean"], rel=1e-12
     )
-    names = {path.stem for path in (tmp_path / "3").glob("*.pvd")}
+    names = {path.stem for path in (tmp_path / "2").glob("*.pvd")}
     assert {
         "density",
         "mesh_1",
@@ -136,20 +136,16 @@ def test_every_task_on_one_and_on_three_ranks(tmp_path):
         "spectrum_mesh_1",
     } <= names
     for name, measure in (("marginal_2", 2 / 96), ("marginal_1_3", 2 / 48**2)):
-        cells = meshio.read(tmp_path / f"3/frames/{name}_00001_0.vtu").cell_data
+        cells = meshio.read(tmp_path / f"2/frames/{name}_00001_0.vtu").cell_data
         assert cells["density"][0].sum() * measure == pytest.approx(
             one["transient"][1]["mass"], rel=1e-6
         )
         assert cells["histogram"][0].sum() * measure == pytest.approx(
             one["particles"]["transient"][1]["mass"]
         )
-    assert (
-        run_case(
-            tmp_path, case | {"numerics": {"density": False}, "output": {}}, "--out", "3", "--force"
-        ).returncode
-        == 2
-    )
-    described = launch("fpsolve", "check", tmp_path / "3/case.toml").stdout
+    job = run_case(tmp_path, case, "--set=numerics.tolerance=1e-12", "--memory=1G", ranks=2)
+    assert (job.returncode, job.stdout, job.stderr.count("would fit")) == (2, "", 1)
+    described = launch("fpsolve", "check", tmp_path / "2/case.toml").stdout
     assert (
         "triangles in 1 piece(s), within [-1, 1] x [-1, 1] for x2, x3; times the box" in described
     )

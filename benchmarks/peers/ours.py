@@ -1,4 +1,4 @@
-"""fpsolve on the peers' problems: `python ours.py W2 1e-6 [bare | swapped | rescaled | tetrahedra]`.
+"""fpsolve on the peers' cases: `python ours.py W3 1e-3 [bare | swapped | rescaled | tetrahedra]`.
 
 `python ours.py steps W2` (or MB) times Euler steps instead.
 """

@@ -12,10 +12,10 @@ from fpsolve.problem.problem import Problem
 from fpsolve.problem.values import integer, matrix, positive
 from fpsolve.solvers.numerics import check_numerics
 from fpsolve.tasks.rare import check_committor, check_passage, check_spectrum
-from fpsolve.tasks.refiners import MOST_DIMENSIONS
+from fpsolve.tasks.refiners import MOST_DIMENSIONS, product_refiner
 from fpsolve.tasks.setting import MOST_FRAMES, Setting
 from fpsolve.tasks.simulate import Simulator
-from fpsolve.tasks.solve import Options, require_steady, require_support
+from fpsolve.tasks.solve import Options, require_steady, require_support, transient_jobs
 from fpsolve.tasks.validate import Validator
 
 TASKS = ("transient", "steady", "spectrum", "passage", "committor")
@@ -48,7 +48,13 @@ class EquationTasks:
             require_steady(setting)
             _ = setting.sampler
         elif self.steady:
-            require_support(setting, self.numerics.tolerance)
+            support = require_support(setting, self.numerics.tolerance, self.numerics.cells is None)
+            if setting.region.is_product:  # refuse what cannot fit, before any other task runs
+                product_refiner(
+                    setting, setting.equation, support.domain, support.guide, self.numerics
+                )
+        if self.times is not None and setting.region.is_product and not self.alone:
+            transient_jobs(setting, self.times, {}, self.numerics, on_product=True)
         self.spectrum = check_spectrum(setting, **file.spectrum.given()) if file.spectrum else 0
         self.passage, self.committor = (
             file.passage is not None,

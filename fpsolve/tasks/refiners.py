@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from fpsolve.errors import InputError
 from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.gibbs import Gibbs
@@ -10,6 +12,7 @@ from fpsolve.meshing.guide import Guide, covariance, squareness
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
+from fpsolve.problem.timetable import Timetable
 from fpsolve.solvers.equilibrium import Weighing
 from fpsolve.solvers.numerics import Numerics
 from fpsolve.solvers.product_refiner import ProductRefiner
@@ -17,6 +20,7 @@ from fpsolve.tasks.setting import Setting
 from fpsolve.tasks.support import Support
 
 MOST_DIMENSIONS = 6
+MOST_COUPLING = 300.0  # on random problems, tetrahedra were quicker from about here on
 LARGEST_BOX = 3e9  # bytes: a 3D density that needs more on a grid fills little of its box
 
 
@@ -61,13 +65,20 @@ def box_refiner(
     domain: Triangulation | Cut,
     guide: Guide | None,
     numerics: Numerics,
-    times: Sequence[float],
+    timetable: Timetable,
 ) -> ProductRefiner | None:
-    """For a 3D box; None if the density is too thin or too slanted for a grid."""
+    """For a 3D box; None if the density is thin or slanted, or the axes strongly coupled."""
     assert isinstance(domain, Cut)
+    equation, region, times = setting.equation, setting.region, setting.checked_times(timetable)
     if guide and min(squareness(guide.metric), squareness(covariance(guide.points))) < 0.05:
         return None
-    equation, region = setting.equation, setting.region
+    points = region.scatter(200) if guide is None else guide.thinned(400).points
+    for each in map(equation.at, times):
+        # The iterations go as the drift that the other axes make, against diffusion over one shift.
+        slopes = np.abs(np.nan_to_num(each.drift.jacobian(points))).mean(0)
+        speeds = slopes * (1 - np.eye(3)) @ domain.widths / 2
+        if (speeds**2 * timetable.edges[-1] > MOST_COUPLING * each.diffusivities(points)).any():
+            return None
     refiner = ProductRefiner(equation, region, domain, guide, numerics, setting.comm, times)
     largest = numerics.memory if numerics.cells else min(numerics.memory, LARGEST_BOX)
     return refiner if refiner.expected_bytes() <= largest else None

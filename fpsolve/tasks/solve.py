@@ -69,10 +69,12 @@ def evolve(
     numerics = check_numerics(setting.region, setting.comm, **options)
     require_few_dimensions(setting, "transient")
     clock, formulas = setting.times(times), setting.observables(observables)
-    outcomes = None
+    outcomes = []
     if setting.region.is_product or suits_product(setting, formulas, numerics):
-        outcomes = _outcomes(setting, clock, formulas, numerics, on_product=True)
-    outcomes = outcomes or _outcomes(setting, clock, formulas, numerics, on_product=False)
+        outcomes = _solved(transient_jobs(setting, clock, formulas, numerics, on_product=True))
+    missed = numerics.adapt and any(outcome.limit for outcome in outcomes)
+    if not setting.region.is_product and (missed or not outcomes):
+        outcomes = _solved(transient_jobs(setting, clock, formulas, numerics, on_product=False))
 
     @cache
     def gibbs() -> Gibbs | None:
@@ -98,14 +100,17 @@ def evolve(
     return _judged(Solution(clock, densities), densities, limits, numerics)
 
 
-def _outcomes(
+def transient_jobs(
     setting: Setting,
     clock: Floats,
     formulas: Mapping[str, Formula],
     numerics: Numerics,
     on_product: bool,
-) -> list[Outcome[Estimate]]:
-    """For each group of times. There are none if a 3D box is better off with tetrahedra."""
+) -> list[tuple[Refiner, Evolution]]:
+    """For each group of times; none if a 3D box is better off with tetrahedra.
+
+    What cannot fit in memory is refused here, before any solve.
+    """
     equation, region, tolerance = setting.equation, setting.region, numerics.tolerance
     groups: Sequence[tuple[Floats, Guide | None]] = [(clock, None)]
     meshed = not region.boxed.any() or (numerics.cells is not None and region.bounded)
@@ -127,17 +132,16 @@ def _outcomes(
             refiner = MeshRefiner(preparation, domain, guide, numerics, setting.comm)
         elif region.is_product:
             refiner = product_refiner(setting, equation, domain, guide, numerics, seen)
-        elif (refiner := box_refiner(setting, domain, guide, numerics, seen)) is None:
+        elif (refiner := box_refiner(setting, domain, guide, numerics, timetable)) is None:
             return []
         task = Evolution(*begun, group, timetable, formulas, numerics, comparison, earliest)
         jobs.append((refiner, task))
-    outcomes = []
-    while jobs:  # a task holds its last solve
-        refiner, task = jobs.pop(0)
-        outcomes.append(refiner.solve(task))
-        if on_product and not region.is_product and numerics.adapt and outcomes[-1].limit:
-            return []
-    return outcomes
+    return jobs
+
+
+def _solved(jobs: list[tuple[Refiner, Evolution]]) -> list[Outcome[Estimate]]:
+    """Each job is dropped when it is done, since it holds its last solve."""
+    return [Refiner.solve(*jobs.pop(0)) for _ in range(len(jobs))]
 
 
 def compare_degrees(setting: Setting, numerics: Numerics) -> Comparison:

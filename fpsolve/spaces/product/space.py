@@ -237,7 +237,9 @@ class ProductSpace(Space):
         return hexahedral_function(self, vector)
 
     def around(self, vector: Floats, places: Floats) -> Floats:
-        return self.evaluate(vector, 0.98 * places + 0.02 * np.mean(self.bounds, axis=0))
+        return self.evaluate(
+            vector, places + 0.02 * self.region.boxed * (np.mean(self.bounds, axis=0) - places)
+        )
 
     def detail(self, values: Floats) -> Detail:
         """A factor's top degrees are measured along it, and summed over the others."""
