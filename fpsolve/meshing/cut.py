@@ -20,6 +20,7 @@ from fpsolve.problem.landscape import Landscape
 OUTWARD = np.array([-1.0, 1.0])
 STRIP = 0.08  # of the width: the mass in it shows whether an open end is far enough out
 MOST_SHELLS = 25
+FURTHEST = 30.0  # widths by which an end moves at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,11 +105,12 @@ class Cut:
         """With these ends moved out by a multiple of the cut's own width."""
         return self._moved(self.ends + by * sides * OUTWARD * self.widths[:, None])
 
-    def widened_at(self, chosen: Bools, by: float) -> "Cut":
-        """The same, with a flag for each open end."""
-        sides = self.open.copy()
-        sides[self.open] = chosen
-        return self.widened(sides, by * (0.3 if self.snug else 1))
+    def widened_at(self, chosen: Bools, by: float, least: Floats | float = 0.0) -> "Cut":
+        """The same, with a flag for each open end, and the `least` multiple for each."""
+        multiples = np.zeros(self.open.shape)
+        by *= 0.3 if self.snug else 1
+        multiples[self.open] = chosen * np.maximum(by, np.minimum(least, FURTHEST))
+        return self._moved(self.ends + multiples * OUTWARD * self.widths[:, None])
 
     def _moved(self, ends: Floats) -> "Cut":
         """A cut that would leave the user's box stops at its walls, and is no longer turned."""

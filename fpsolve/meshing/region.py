@@ -128,6 +128,19 @@ class Region:
             points[:, axes] = cells.points(reference)[:, 0]
         return points
 
+    def stirred(self, old: Floats, new: Floats, rng: np.random.Generator) -> Floats:
+        """The `new` points; but a long step that left one of the `parts` ends anywhere in that."""
+        new = new.copy()
+        for axes, mesh in self.parts:
+            far = (np.abs(new - old)[:, axes] > np.ptp(self.ends[axes], axis=1) / 4).any(1)
+            far[far] = ~mesh.locator.contains(np.nan_to_num(new[np.ix_(far, axes)]))
+            new[np.ix_(far, axes)] = rng.choice(self._anywhere, int(far.sum()))[:, axes]
+        return new
+
+    @cached_property
+    def _anywhere(self) -> Floats:
+        return self.scatter(2000)
+
     def _in_box(self, count: int, rng: np.random.Generator) -> Floats:
         exponents = rng.uniform(-12, 12, (count, self.dim))
         exponents[::2] = exponents[::2, :1]

@@ -1,15 +1,49 @@
 """Finding where a function is low, anywhere in a box, however far away and narrow that is."""
 
 from itertools import cycle, islice, product
+from typing import NamedTuple
 
 import numpy as np
 
 from fpsolve.arrays import Floats
+from fpsolve.meshing.region import Region
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.landscape import Work
+from fpsolve.problem.separation import is_polynomial
 
 WIDEST = 35.0  # the search reaches sinh(35) = 8e14 widths
 MOST_BOXES, MOST_TURNS = 1000, 300
+
+
+class Outliers(NamedTuple):
+    points: Floats  # a few, far apart
+    lowest: float  # the levels beyond which there are any; else infinite, the other way
+    highest: float
+
+
+def outliers(formula: Formula, region: Region) -> Outliers:
+    """Where in a bounded region a formula is well beyond the range of most of its values."""
+    samples, found, levels = region.scatter(200), [], [np.inf, -np.inf]
+    used = np.isin(range(region.dim), [*formula.graph.axes_of(formula.root)])
+    for axes, _ in region.parts:
+        used[axes] = used[axes].any()
+    for side, sign in enumerate([] if is_polynomial(formula) or formula.opaque else [1, -1]):
+        signed = formula.transformed(f"{sign}*a")
+        values = np.nan_to_num(signed(samples), posinf=0, neginf=0)
+        low, high = np.quantile(values, [0.03, 0.97])  # a few may hit a small feature by chance
+        level = low - (high - low) - 1e-9 * np.abs(values).max() - 1e-100
+        ends = np.where(used[:, None], region.ends, samples[0][:, None])
+        points = np.where(used, low_points(signed, ends, samples, level, 0), samples[0])
+        points = points[region.contains(points) & (signed(points) < level)]
+        levels[side] = sign * level if len(points) else levels[side]
+        for _ in range(3):  # the deepest, and then those that are not near it
+            if len(points):
+                heights = signed(points)
+                deepest = points[heights <= heights.min()]
+                near = deepest[(np.abs(deepest - deepest[0]) <= np.ptp(ends, axis=1) / 10).all(1)]
+                found.append(near[np.abs(near - near.mean(0)).sum(1).argmin()])
+                points = points[(np.abs(points - found[-1]) > np.ptp(ends, axis=1) / 5).any(1)]
+    return Outliers(np.reshape(found, (-1, region.dim)), *levels)
 
 
 def low_points(

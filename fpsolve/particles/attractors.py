@@ -90,13 +90,22 @@ def _centres(points: Floats, precisions: Floats, wells: Floats) -> Floats:
     return np.vstack([wells, points[order[others if len(others) + len(wells) else [0]]]])
 
 
-def rest_points(equation: Equation, region: Region) -> Floats:
-    """Some of the zeros of the drift, by Newton's method from starts at every scale."""
+def rest_points(equation: Equation, region: Region, loosely: bool = False) -> Floats:
+    """Some of the zeros of the drift, by Newton's method from starts at every scale.
+
+    Taken `loosely`, they need not be isolated, and an axis along which it is uniform is ignored.
+    """
     points = region.scatter(min(2 * COUNT, 5000 // region.dim))
     for _ in range(NEWTON_STEPS):
         drift, jacobians = equation.drift(points), equation.drift.jacobian(points)
-        regular = np.linalg.slogdet(jacobians)[1] > -np.inf
-        regular &= np.isfinite(jacobians).all((1, 2)) & np.isfinite(drift).all(1)
+        finite = np.isfinite(jacobians).all((1, 2)) & np.isfinite(drift).all(1)
+        if loosely:  # a slight pull along every axis, on the scale of that axis's own
+            pulls = 1e-9 * np.abs(jacobians).max(2) + ~jacobians.any(2)
+            drift, jacobians = (
+                drift * jacobians.any(2),
+                jacobians - pulls[:, None] * np.eye(region.dim),
+            )
+        regular = finite & (np.linalg.slogdet(jacobians)[1] > -np.inf)
         steps = np.linalg.solve(jacobians[regular], drift[regular, :, None])[..., 0]
         points = region.wrap(points[regular] - steps)
         arrived = (np.abs(steps) <= 1e-9 * np.abs(points).max(1, keepdims=True) + 1e-30).all(1)

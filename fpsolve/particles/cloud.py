@@ -68,6 +68,7 @@ class Cloud:
                 points[left] = self.points[left] + np.matvec(
                     self.directions[left], kicks[left] * signs - pull[left]
                 )
+                points[left] = self.region.stirred(self.points[left], points[left], self.rng)
                 inside[left] = self.region.contains(points[left])
         moves = np.vecmat(points - self.points, self.directions)
         energies = self.landscape.energy(points)

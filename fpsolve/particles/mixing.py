@@ -7,6 +7,8 @@ import numpy as np
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.errors import InputError
+from fpsolve.meshing.beyond import NEAREST, look_beyond
+from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.region import Region
 from fpsolve.particles.attractors import rest_points
 from fpsolve.particles.dynamics import BlowUpError, Dynamics
@@ -56,7 +58,8 @@ def mixing_time(dynamics: Dynamics, sampler: Sampler, step: float | None) -> flo
     equation, region = dynamics.equation, dynamics.region
     starts = sampler(np.arange(PILOTS // 2), plain_uniforms())
     with np.errstate(all="ignore"):
-        others = rest_points(equation, region)
+        others = rest_points(equation, region, loosely=True)
+        others = others[np.abs(others).max(1) < 1e9]
     if not len(others):
         others = region.scatter(PILOTS // 2) if region.bounded else starts
     points = np.stack([starts, np.resize(others, starts.shape)], axis=1).reshape(PILOTS, -1)
@@ -80,12 +83,29 @@ def mixing_time(dynamics: Dynamics, sampler: Sampler, step: float | None) -> flo
             continue
         now = _features(dynamics, swarm)
         if before is not None and _have_mixed(before, now):
+            _require_held(dynamics, swarm)
             return steps * length
         before, steps = now, 2 * steps
     raise InputError(
         f"steady: by t = {steps * length:.3g}, particles had not forgotten their start. A barrier "
         "is too high for particles alone, or there is no steady state. Use [transient]."
     )
+
+
+def _require_held(dynamics: Dynamics, swarm: Swarm) -> None:
+    """A plateau may hold much, or all, although no pilot has climbed onto it."""
+    points, ends = np.concatenate(dynamics.comm.allgather(swarm.records()[0])), dynamics.region.ends
+    reached = np.column_stack([points.min(0), points.max(0)])
+    sides = dynamics.region.shrinkable & (
+        np.abs(reached - ends) > NEAREST * np.ptp(points, axis=0)[:, None]
+    )
+    cut = Cut(np.where(sides, reached, ends), sides, np.eye(len(ends)), ends)
+    beyond = look_beyond(dynamics.equation, cut, 0.0, np.inf)
+    if beyond.endless or beyond.factors.max(initial=0) > PILOTS / 100:
+        raise InputError(
+            "steady: far from where the particles settle, the drift no longer holds them, so much "
+            "mass lies there, or there is no steady state. Narrow the box, or use [transient]."
+        )
 
 
 def _features(dynamics: Dynamics, swarm: Swarm) -> Floats:

@@ -53,6 +53,8 @@ class Tracer:
         kicks, pushed = scales * np.matvec(directions, normals), np.matvec(memory, self._drift)
 
         moves = pushed + kicks
+        if self.region.parts:
+            moves = self.region.stirred(self.points, self.points + moves, self.rng) - self.points
         outside = ~self.region.contains(self.region.wrap(self.points + moves))
         returns = outside & (self.rng.random(len(outside)) < 0.5) & bool(self._homes)
         # A wall against the drift makes a layer, which longer steps would not feel.

@@ -7,6 +7,7 @@ from enum import StrEnum
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats
+from fpsolve.meshing.beyond import hidden_sizes
 from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.gibbs import Gibbs
 from fpsolve.parallel import total
@@ -59,6 +60,7 @@ class Observable:
 
     def __init__(self, space: Space, formula: Formula, tolerance: float) -> None:
         self._space, self._formula = space, space.project(formula, tolerance / 30)
+        self._typed = formula
         is_chance = formula.root in formula.graph.conditions
         self._floor = max(SMALLEST_CHANCE, 1e-11 / tolerance) if is_chance else 0.0
         is_positive = self._formula.signed is self._formula.absolute
@@ -78,6 +80,8 @@ class Observable:
     def near_ends(self, values: Floats, weighted: Floats, cut: Cut) -> Floats:
         """For each open end, the relative part that `weighted` has near it."""
         parts = self._space.near_ends(self._formula.absolute * weighted, cut)
+        if cut.snug and (hidden := hidden_sizes(self._typed, cut)).any():
+            parts = np.abs(parts) + hidden * np.abs(self._space.near_ends(weighted, cut))
         return 2 * np.abs(parts) / self._size(values)
 
     def _size(self, values: Floats) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fpsolve.arrays import Floats
+from fpsolve.meshing.beyond import look_beyond
 from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.gibbs import Gibbs
 from fpsolve.parallel import total
@@ -56,12 +57,14 @@ class Weighing:
         lost, wider = float(total(space.comm, missed.sum())), None
         error = errors.total + (lost if lost > 0.03 else 0.0)  # less is this integral's own error
         shares = errors.shares + (missed if lost > 0.03 else 0.0)
+        self.outside *= cut is None or not cut.snug
         if cut is not None and cut.snug and cut.open.any():
-            near = tails(space, cut, values)
+            beyond = look_beyond(space.equation, cut, 0.0, np.inf)
+            near = tails(space, cut, values) * beyond.factors
             self.outside, allowed = float(near.sum()), self.numerics.tolerance / 5
             if self.outside > allowed and error < 0.5:
                 by = 0.25 if self.outside < 30 * allowed else 0.6
-                wider = cut.widened_at(near > allowed / len(near), by)
+                wider = cut.widened_at(near > allowed / len(near), by, beyond.distances)
         return Finding(error, shares, space.detail_metric(values), decay, wider)
 
 

@@ -7,13 +7,14 @@ each of six axes costs half as much again. A user's mesh is refined.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
 
 import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError
+from fpsolve.meshing.boundary import boundary_points
 from fpsolve.meshing.box import mesh_box
 from fpsolve.meshing.cells import quadrature
 from fpsolve.meshing.cut import Cut
@@ -22,10 +23,11 @@ from fpsolve.meshing.guide import Guide
 from fpsolve.meshing.periodic import FEWEST_CELLS, glue
 from fpsolve.meshing.refinement import fit, refine
 from fpsolve.meshing.region import Region
+from fpsolve.meshing.search import outliers
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
-from fpsolve.problem.separation import factors_of, is_polynomial, section
+from fpsolve.problem.separation import factors_of, is_polynomial, section, separate
 from fpsolve.solvers import first_mesh
 from fpsolve.solvers.marking import refine_to_goal
 from fpsolve.solvers.numerics import Numerics
@@ -35,7 +37,7 @@ HIGHEST_DEGREE = {1: 10, 2: 6, 3: 4}
 HIGHEST_ALONE = 36  # one cell needs a fifth fewer nodes than several, if nothing calls for grading
 HIGHEST_IN_3D = 8  # such a box is written out as hexahedra of its highest degree
 MOST_CELLS = 200_000
-MOST_HALVINGS = 30
+MOST_HALVINGS, MOST_SPOTS = 30, 24
 SECTIONS = 6  # through a coefficient, in the search for narrow features
 
 
@@ -63,10 +65,15 @@ class Planner:
         self,
         equation: Equation,
         region: Region,
+        cut: Cut,
         guide: Guide | None,
         numerics: Numerics,
         times: Sequence[float],
+        integrands: Sequence[Formula],
     ) -> None:
+        """The `integrands` are the start and the observables, which the factors must show too."""
+        self._integrands = [each for each in integrands if each.steps]
+        self._inside = replace(region, ends=cut.ends)
         self._equation, self._region, self._guide = equation, region, guide
         self._numerics, self._times = numerics, times
         intervals = [[axis] for axis in np.flatnonzero(region.boxed).tolist()]
@@ -107,14 +114,18 @@ class Planner:
         return HIGHEST_ALONE if len(plan.mesh.cells) == 1 else self._highest
 
     def widened(self, plan: FactorPlan, cut: Cut) -> FactorPlan:
-        """For a wider cut. The new ends get as many nodes for their length as the old had."""
+        """For a wider cut. Cells go on as they were, and then double in length."""
         (axis, *_), ends = plan.axes, cut.ends[plan.axes[0]]
         if plan.kept is None or (plan.kept[[0, -1]] == ends).all():
             return plan
         vertices = np.sort(plan.mesh.points[:, 0])
-        places, lengths = np.r_[ends[0], vertices, ends[1]], np.diff(vertices)
-        added = np.diff(places)[[0, -1]] / lengths[[0, -1]]
-        nodes = plan.degree * np.r_[0, added[0], np.ones(len(lengths)), added[1]].cumsum()
+        lengths, steps = np.diff(vertices)[[0, -1]], 2.0 ** np.arange(1, 12) - 1
+        outer = np.r_[
+            vertices[0] - lengths[0] * steps[::-1], vertices, vertices[-1] + lengths[1] * steps
+        ]
+        places = np.union1d(np.clip(outer, ends[0], ends[1]), ends)
+        nodes = plan.degree * np.interp(places, outer, np.arange(len(outer)))
+        nodes -= nodes[0]
         kept = np.union1d(self._seams(axis, ends), plan.kept[1:-1])
         return self._exposed(self._interval(axis, places, nodes, kept))
 
@@ -209,12 +220,32 @@ class Planner:
         if not numerics.adapt:
             return plan
         mesh = first_mesh.refine_around(mesh, guide, plan.degree, tolerance, MOST_CELLS)
-        return replace(plan, mesh=fit(mesh, self._lone_seams(axes))[0])
+        mesh = fit(mesh, self._lone_seams(axes))[0]
+        for formula, spot in self.spots:  # halve its cell until that lies mostly within its rim
+            rims = [section(seam, axes, spot) for seam in formula.seams]
+            for _ in range(MOST_HALVINGS * any(not rim.uniform for rim in rims)):
+                cell = mesh.locator(spot[None, axes])[0]
+                inside = (rim(mesh.geometry.vertices[cell]) * rim(spot[axes]) > 0 for rim in rims)
+                if cell < 0 or all(each.sum() >= dim for each in inside):
+                    break
+                mesh = refine(mesh, 1 * (np.arange(len(mesh.cells)) == cell), self._metric(plan))[0]
+        return replace(plan, mesh=mesh)
 
     def _seams(self, axis: int, ends: Floats) -> Floats:
-        """The ends, and where a coefficient or a wall has a step or a kink across the axis."""
+        """The ends, and where a coefficient or a wall has a step or a kink across the axis.
+
+        A small spot with such a rim gets a cell of its own too.
+        """
         fine = mesh_box(ends[None], [1021])
-        return np.union1d(ends, fit(fine, self._lone_seams([axis]))[0].points[len(fine.points) :])
+        found = [ends, fit(fine, self._lone_seams([axis]))[0].points[len(fine.points) :, 0]]
+        for formula, spot in self.spots:
+            line = self._line(-1, np.union1d(fine.points, spot[axis].clip(*ends)))
+            rim = fit(line, [section(seam, [axis], spot) for seam in formula.seams])[0]
+            crossings = rim.points[len(line.points) :, 0]
+            found.append(crossings[np.abs(crossings - spot[axis]) < np.ptp(ends) / 5])
+        vertices = np.unique(np.concatenate(found))
+        inner = vertices[1:-1][np.diff(vertices[:-1]) > 1e-6 * np.ptp(ends)]
+        return np.r_[ends[0], inner[inner < ends[1] - 1e-6 * np.ptp(ends)], ends[1]]
 
     def _lone_seams(self, axes: list[int]) -> list[Formula]:
         equation, own = self._equation, {self._owners[axes[0]]}
@@ -226,6 +257,29 @@ class Planner:
             for seam in seams
             if factors_of(seam, self._owners) == own and not seam.timed
         ]
+
+    @cached_property
+    def spots(self) -> list[tuple[Formula, Floats]]:
+        """Points in the small features that join several factors, each after its formula."""
+        found, region, formulas = [], self._inside, [*self._integrands]
+        for equation in map(self._equation.at, self._times):
+            rates = (wall.rate for wall in equation.walls if wall.rate)
+            formulas += [*equation.velocity, *equation.diffusion, equation.killing, *rates]
+        for formula in {
+            (f.graph, f.root, f.time * f.timed): f for f in formulas if not f.uniform
+        }.values():
+            for term in separate(formula, self._owners, self._typical):
+                if len(frozenset().union(*term)) > 1:
+                    whole = reduce(lambda a, b: a.transformed("a*b", b=b), term.values())
+                    found += [(whole, point) for point in outliers(whole, region).points]
+        windows = [wall.where for wall in self._equation.walls if wall.where and region.boxed.any()]
+        points = boundary_points(self._equation, self._region)[0] if windows else self._typical
+        for where in windows:
+            if len(factors_of(where, self._owners)) > 1 and len(
+                inside := points[where(points) != 0]
+            ):
+                found.append((where, inside[np.abs(inside - np.median(inside, 0)).sum(1).argmin()]))
+        return [each for each in found if not each[0].opaque][:MOST_SPOTS]
 
     def _exposed(self, plan: FactorPlan) -> FactorPlan:
         """Refined until no coefficient has a feature that solves of any degree would miss alike."""
@@ -258,7 +312,7 @@ class Planner:
         """Of the coefficients. Each comes with what is too weak to matter, times a power of h."""
         own = self._owners[axes[0]]
         for equation in map(self._equation.at, self._times):
-            diffusion = equation.diffusivities(self._through).max()
+            diffusion = equation.diffusivities(self._typical).max()
             scaled = [
                 (equation.energy, (equation.kT or diffusion) / 10, 0),
                 *((each, diffusion / 10, 1) for each in equation.forces),
@@ -268,11 +322,12 @@ class Planner:
             for formula, scale, power in {each[0].root: each for each in scaled}.values():
                 factors = factors_of(formula, self._owners)
                 if own in factors and not is_polynomial(formula) and not formula.opaque:
-                    for point in self._through[: SECTIONS if len(factors) > 1 else 1]:
+                    through = [*self._typical, *(point for _, point in self.spots)]
+                    for point in through[: None if len(factors) > 1 else 1]:
                         yield section(formula, axes, point), scale, power
 
     @cached_property
-    def _through(self) -> Floats:
+    def _typical(self) -> Floats:
         """Where the density goes, beginning with the lowest energy."""
         points = self._region.scatter(500) if self._guide is None else self._guide.points
         lowest = points[np.nan_to_num(self._equation.energy(points), nan=np.inf).argmin()]

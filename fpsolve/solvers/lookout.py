@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats
-from fpsolve.meshing.cut import OUTWARD, STRIP, Cut
+from fpsolve.meshing.beyond import look_beyond
+from fpsolve.meshing.cut import Cut
 from fpsolve.parallel import total
 from fpsolve.solvers.adaptivity import Finding
 from fpsolve.solvers.assessment import Cause, Estimate
@@ -29,6 +30,7 @@ class Lookout:
         duration: float,
         tolerance: float,
         times: Iterable[float] = (0.0,),
+        steady: bool = False,
     ) -> None:
         self._tolerance, self.carried, self.escaped = tolerance, False, 0.0
         self.space, self.decay, self._error = space, 0.0, 0.0
@@ -39,7 +41,8 @@ class Lookout:
         self._leaks = np.empty(0)
         if self._cut is not None:
             self._strips = space.strips(self._cut)
-            self._leaks = _leak_factors(space, self._cut, duration)
+            halfway, reach = space.equation.at(duration / 2), np.inf if steady else duration
+            self._leaks, self._distances, _ = look_beyond(halfway, self._cut, duration, reach)
         self.cut_errors, self._cut_noise = np.zeros((2, len(self._leaks)))
         self._hidden, self._kinked = np.zeros((2, len(cells)), bool)
         for equation in map(space.equation.at, times):
@@ -106,7 +109,9 @@ class Lookout:
             and self._tolerance < (worst.error or 0.0) < 10 * self._tolerance
         ):
             tight = np.ones_like(tight)
-        return self._cut.widened_at(tight, 0.12) if self._cut and tight.any() else predicted.wider
+        if self._cut is None or not tight.any():
+            return predicted.wider
+        return self._cut.widened_at(tight, 0.12, self._distances * (worst.cause == Cause.CUT))
 
     def _hidden_mass(self) -> float:
         """In the cells where the energy has a feature that their quadrature points miss."""
@@ -124,9 +129,8 @@ class Lookout:
         if self.escaped > max(tolerance, 30 * self._error) and not tight.any():
             tight = self.cut_errors >= self.cut_errors.max() / 30
         if self._cut is not None and tight.any() and self._error < 0.1:
-            wider = self._cut.widened_at(
-                tight, 0.25 if self.cut_errors.max() + self.escaped < 100 * tolerance else 1.0
-            )
+            by = 0.25 if self.cut_errors.max() + self.escaped < 100 * tolerance else 1.0
+            wider = self._cut.widened_at(tight, by, self._distances)
         error = gain * self._error + self._hidden_mass()
         shares = gain * self._shares + self._masses * self._hidden
         return Finding(error, shares, np.mean(self._metrics, axis=0), self.decay, wider)
@@ -138,34 +142,3 @@ def _leverage(space: Space, cut: Cut, values: Floats) -> Floats:
     variances = np.abs(np.vecdot(inverse.T @ covariance, inverse.T))[:, None]
     squares = np.nan_to_num((cut.ends - (mean @ inverse)[:, None]) ** 2 / variances)
     return np.clip(squares[cut.open] / 30, 1, 100)
-
-
-def _leak_factors(space: Space, cut: Cut, duration: float) -> Floats:
-    """By how much the mass that would leave through each open end may exceed the mass near it.
-
-    If the drift points outwards again beyond an end, what crosses it does not come back.
-    """
-    equation, factors = space.equation.at(duration / 2), []
-    landscape, across = equation.landscape, np.linalg.inv(cut.axes).T
-    count = 2000 if equation.descends else 100
-    inside = np.random.default_rng(0).uniform(
-        cut.ends[:, 0], cut.ends[:, 1], (count, len(cut.ends))
-    )
-    for axis, end in np.argwhere(cut.open):
-        distances = OUTWARD[end] * cut.widths[axis] * np.append(0, np.geomspace(0.02, 100, 30))
-        probes = np.repeat(inside[None], len(distances), axis=0)
-        probes[..., axis] = cut.ends[axis, end] + distances[:, None]
-        probes = probes @ cut.axes
-        if landscape is not None:
-            lowest = np.fmin.reduce(landscape.energy(probes), axis=1)
-            falls = (lowest[1:] < lowest[0] - landscape.temperature).any()
-        else:
-            falls = (
-                (equation.velocity(probes) @ across[axis] * OUTWARD[end] > 0).mean(1) > 0.7
-            ).any()
-        diffusion = (
-            np.nan_to_num(equation.diffusion(probes[0])).mean(0) @ across[axis] @ across[axis]
-        )
-        crossings = diffusion * duration / (STRIP * cut.widths[axis]) ** 2
-        factors.append(max(1.0, crossings) if falls else 1.0)
-    return np.array(factors)

@@ -14,6 +14,7 @@ from fpsolve.meshing.guide import Guide
 from fpsolve.meshing.region import Region
 from fpsolve.parallel import Comm
 from fpsolve.problem.equation import Equation
+from fpsolve.problem.formula import Formula
 from fpsolve.solvers.adaptivity import AIM, Finding, Refiner
 from fpsolve.solvers.factor_plans import FactorPlan, Planner
 from fpsolve.solvers.numerics import Numerics
@@ -43,6 +44,7 @@ class ProductRefiner(Refiner):
         comm: Comm,
         times: Sequence[float] = (0.0,),
         order: float = 1.0,
+        integrands: Sequence[Formula] = (),
     ) -> None:
         if any(not name.startswith("ksp_") for name in numerics.petsc):
             raise InputError(
@@ -51,11 +53,16 @@ class ProductRefiner(Refiner):
             )
         self.equation, self.region, self.numerics, self.comm = equation, region, numerics, comm
         self.cut, self._guide, self._order = cut, guide, order
-        self._planner = Planner(equation, region, guide, numerics, times)
+        self._planner = Planner(equation, region, cut, guide, numerics, times, integrands)
         self._joined = joined_factors(equation, self._planner.groups, region.scatter(50))
         self._error = np.inf  # of the last round
         self._factors: dict[FactorPlan, Factor] = {}
         self._plans = self._planner.first(cut, numerics.tolerance ** (1 / order), FIRST_TRY)
+
+    @property
+    def spotted(self) -> bool:
+        """Whether a coefficient has a small feature that joins several factors."""
+        return bool(self._planner.spots)
 
     def expected_bytes(self, tolerance: float | None = None) -> float:
         """At the end of refinement, for this tolerance if it is not the user's."""

@@ -80,7 +80,7 @@ class Stationary:
                 raise SolverError("the chance to cross a barrier is too small for a double")
             rate = slowest_rate(reduction, vector, oscillates=final)
         fluxes, relaxation = space.dot(operator.sinks, vector), 1 / max(rate, 1e-100)
-        lookout = Lookout(space, cut, relaxation, tolerance)
+        lookout = Lookout(space, cut, relaxation, tolerance, steady=True)
         lookout.see(vector)
         lookout.escaped = abs(fluxes[CUT]) * min(relaxation, space.diffusion_time())
         velocity, scale = space.mean_velocity(vector), np.full(space.equation.dim, np.inf)

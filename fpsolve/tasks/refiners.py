@@ -41,10 +41,13 @@ def product_refiner(
     numerics: Numerics,
     times: Sequence[float] = (0.0,),
     order: float = 1.0,
+    integrands: Sequence[Formula] = (),
 ) -> ProductRefiner:
     assert isinstance(domain, Cut)
     region, comm = setting.region, setting.comm
-    refiner = ProductRefiner(equation, region, domain, guide, numerics, comm, times, order)
+    refiner = ProductRefiner(
+        equation, region, domain, guide, numerics, comm, times, order, integrands
+    )
     refiner.require_room()
     return refiner
 
@@ -81,7 +84,7 @@ def box_refiner(
             return None
     refiner = ProductRefiner(equation, region, domain, guide, numerics, setting.comm, times)
     largest = numerics.memory if numerics.cells else min(numerics.memory, LARGEST_BOX)
-    return refiner if refiner.expected_bytes() <= largest else None
+    return refiner if not refiner.spotted and refiner.expected_bytes() <= largest else None
 
 
 def weigh(setting: Setting, support: Support, numerics: Numerics) -> Gibbs:

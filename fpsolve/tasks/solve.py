@@ -117,6 +117,7 @@ def transient_jobs(
     if numerics.adapt or not meshed:
         groups = setting.guides(clock, on_product)
     jobs: list[tuple[Refiner, Evolution]] = []
+    integrands = [f for f in (setting.start, *formulas.values()) if isinstance(f, Formula)]
     comparison = compare_degrees(setting, numerics)
     # Each group starts from time zero: its mesh need not resolve what diffusion has since erased.
     for group, guide in groups:
@@ -131,7 +132,9 @@ def transient_jobs(
             preparation = Preparation(equation, region, seen)
             refiner = MeshRefiner(preparation, domain, guide, numerics, setting.comm)
         elif region.is_product:
-            refiner = product_refiner(setting, equation, domain, guide, numerics, seen)
+            refiner = product_refiner(
+                setting, equation, domain, guide, numerics, seen, 1, integrands
+            )
         elif (refiner := box_refiner(setting, domain, guide, numerics, timetable)) is None:
             return []
         task = Evolution(*begun, group, timetable, formulas, numerics, comparison, earliest)
@@ -189,7 +192,9 @@ def steady_state(
     equation, domain, guide = setting.equation, support.domain, support.guide
     refiner: Refiner
     if region.is_product:
-        refiner = product_refiner(setting, equation, domain, guide, numerics)
+        refiner = product_refiner(
+            setting, equation, domain, guide, numerics, integrands=[*formulas.values()]
+        )
     else:
         refiner = MeshRefiner(Preparation(equation, region), domain, guide, numerics, setting.comm)
     task: Task[Estimate]

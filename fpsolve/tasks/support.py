@@ -8,6 +8,7 @@ from mpi4py import MPI
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError
+from fpsolve.meshing.beyond import look_beyond
 from fpsolve.meshing.cubature import integrate
 from fpsolve.meshing.cut import Cut, enclose
 from fpsolve.meshing.gibbs import RULE_DEGREE, Gibbs, Weighted, normalise
@@ -62,6 +63,8 @@ class Support:
             cut = cut_for(guide, region, tolerance, may_turn, landscape)
             if checked is not None and not region.bounded:
                 require_smooth(checked, cut.region(region))
+                if look_beyond(checked, cut, 0.0, np.inf).endless:
+                    return None
             return cls(landscape, guide, cut)
         if region.bounded:
             return cls(landscape, guide, region.mesh or Cut.whole(region.ends))

@@ -6,9 +6,11 @@ import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError
-from fpsolve.meshing.cut import Cut
+from fpsolve.meshing.boundary import boundary_points, point_labels
+from fpsolve.meshing.cut import OUTWARD, Cut
 from fpsolve.meshing.guide import Guide, balanced_inverse, covariance
 from fpsolve.meshing.region import Region
+from fpsolve.meshing.search import low_points
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.particles.attractors import rest_points, settle_flow
 from fpsolve.particles.wells import settle
@@ -62,6 +64,8 @@ class Terrain:
             reached = np.vstack([places + 4 * spread, places - 4 * spread])
             domain = domain.including(np.clip(reached, *region.ends.T))
             require_smooth(equation, domain.region(region))
+        if region.is_product and tilted and may_turn and equation.exits and not equation.kills:
+            domain = _below_exits(equation, region, np.vstack([guide.points, places]), tolerance)
         return cls(tilted, guide, domain, centres, *_rates(equation, region, guide, tilted))
 
 
@@ -80,6 +84,40 @@ def _wells(equation: Equation, region: Region) -> Guide | None:
     precisions = stiffness[passable] / landscape.temperature + guide.metric / 4
     points = np.vstack([guide.points, rests[passable]])
     return Guide(points, np.vstack([guide.precisions, precisions]), np.zeros(len(points), bool))
+
+
+def _below_exits(equation: Equation, region: Region, places: Floats, tolerance: float) -> Cut:
+    """The part of the box that is not far above the `places` and the lowest ways out.
+
+    The plain form, which a product uses, is unstable on steep walls where nothing goes.
+    """
+    landscape, points = equation.landscape, boundary_points(equation, region)[0]
+    assert landscape is not None
+    energy, labels, unit = (
+        landscape.energy,
+        point_labels(equation, region, points),
+        landscape.temperature,
+    )
+    outlets = []
+    for wall in map(equation.walls.index, equation.exits):
+        own = points[labels == wall]
+        # Along the axes that the wall does not fix, try those of each of some places too.
+        fixed = (np.ptp(own, axis=0) == 0) | ~region.boxed
+        moved = np.where(fixed, own[:100, None], places[:: 1 + len(places) // 50]).reshape(
+            -1, region.dim
+        )
+        own = np.vstack([own, moved[: len(moved) * (equation.walls[wall].where is None)]])
+        outlets.append(own[np.nan_to_num(energy(own), nan=np.inf).argmin()])
+    heights, margin = energy(np.array(outlets)), unit * (4 - np.log(tolerance))
+    needed = heights <= max(heights.min(), np.nanmax(energy(places))) + margin
+    kept = np.vstack([places, np.array(outlets)[needed]])
+    level = np.nanmax(energy(kept)) + margin
+    low = np.vstack([kept, low_points(energy, region.ends, kept, level, 3 * unit)])
+    found = np.column_stack([low.min(0), low.max(0)])
+    found += 0.1 * np.ptp(found, axis=1)[:, None] * OUTWARD
+    felt = np.isin(range(region.dim), [*energy.graph.axes_of(energy.root)])[:, None]  # type: ignore[union-attr]
+    open_ = region.shrinkable & felt & ((region.ends - found) * OUTWARD > 0)
+    return Cut(np.where(open_, found, region.ends), open_, np.eye(region.dim), region.ends, True)
 
 
 def _rates(equation: Equation, region: Region, guide: Guide, tilted: bool) -> tuple[float, float]:

@@ -8,8 +8,10 @@ import numpy as np
 from mpi4py import MPI
 
 from fpsolve.arrays import Floats
+from fpsolve.errors import InputError
 from fpsolve.meshing.cells import barycentric, quadrature, subdivision
 from fpsolve.meshing.patches import batches
+from fpsolve.meshing.search import outliers
 from fpsolve.parallel import together, total
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.separation import Factors, finite_on_grid, section, separate
@@ -72,14 +74,27 @@ def _of_several(
     """The values by two rules, of which the first is the finer. Cells are cut until they agree."""
     numbers = sorted(own)
     factors = [space.factors[n] for n in numbers]
-    found, fineness = [_fitted(space, factors, part, 0)], 1
+    region = replace(space.region, ends=np.column_stack(space.bounds))
+    # Two rules that both miss a small feature agree.
+    wanted = outliers(part, region)
+    found, fineness = [_fitted(space, factors, part, 0)[0]], 1
     while True:
-        found = [_fitted(space, factors, part, fineness), found[0]]
+        best, lowest, highest = _fitted(space, factors, part, fineness)
+        found, seen = [best, found[0]], lowest <= wanted.lowest and highest >= wanted.highest
         gap, size = np.abs(found[0] - found[1]).max(), np.abs(found[0]).max()
         fineness *= 2
         sizes = [len(f.cells) * len(_reference(f, fineness)[1]) for f in factors]
-        if gap <= tolerance * size or math.prod(sizes) > MOST_POINTS or max(sizes) > MOST_ALONG:
+        if (
+            (seen and gap <= tolerance * size)
+            or math.prod(sizes) > MOST_POINTS
+            or max(sizes) > MOST_ALONG
+        ):
             break
+    if not seen:
+        raise InputError(
+            f"{part.key}: near {part.where(wanted.points[0])} it has a feature that is too small "
+            f"to integrate over {len(factors)} factors. Widen it."
+        )
     # The factors that it does not have get an axis of length 1.
     shape = [f.size if n in own else 1 for n, f in enumerate(space.factors)]
     layout, grid = space.layout.resized(shape), space.grid
@@ -95,8 +110,14 @@ def _of_several(
     return best, second
 
 
-def _fitted(space: "ProductSpace", factors: list[Factor], part: Formula, fineness: int) -> Floats:
-    """The nodal values of the best fit. Each rank takes a share of the first factor's points."""
+def _fitted(
+    space: "ProductSpace", factors: list[Factor], part: Formula, fineness: int
+) -> tuple[Floats, float, float]:
+    """The nodal values of the best fit, and the least and most that the rule saw.
+
+    Each rank takes a share of the first factor's points.
+    """
+    seen = [np.inf, np.inf]
     rules = [_rule(factor, fineness) for factor in factors]
     coordinates: list[Floats] = [np.asarray(x) for x in space.landmarks[0]]
     loads, comm = np.zeros([factor.size for factor in factors]), space.comm
@@ -110,6 +131,7 @@ def _fitted(space: "ProductSpace", factors: list[Factor], part: Formula, finenes
                 for axis, x in zip(factor.axes, points.T, strict=True):
                     coordinates[axis] = x.reshape(-1, *[1] * (len(factors) - 1 - n))
             values = np.broadcast_to(finite_on_grid(part, coordinates), shape)
+            seen = [min(seen[0], values.min()), min(seen[1], -values.max())]
             for n in range(len(factors) - 1, 0, -1):
                 values = contract(rules[n][1], values, n)
             first = rules[0][1][:, batch]
@@ -118,7 +140,8 @@ def _fitted(space: "ProductSpace", factors: list[Factor], part: Formula, finenes
     loads = total(comm, loads)
     for n, factor in enumerate(factors):
         loads = contract(factor.inverse_mass, loads, n)
-    return loads
+    lowest, negated = np.min(comm.allgather(seen), axis=0)
+    return loads, lowest, -negated
 
 
 def _reference(factor: Factor, fineness: int) -> tuple[Floats, Floats]:
