@@ -83,7 +83,8 @@ def _weigh(
     )
     usual_gap = np.clip(0.3 * slope[-1], GAPS[0], USUAL_GAP)
     log_prior = np.log(STRENGTHS[strengths] / (1 + (usual_gap / gaps) ** 2))
-    log_prior = log_prior - np.log1p(((shifts - 2) / USUAL_SHIFT) ** 2)
+    spacings = np.gradient(SHIFTS)  # a point of the grid stands for all the shifts around it
+    log_prior = log_prior + np.log(spacings / (1 + ((shifts - 2) / USUAL_SHIFT) ** 2))
     # One more kind of model has any power of log n, as for a K that is not analytic.
     odd = orders == dim
     log_prior = log_prior + np.where(odd, np.log(ODD), orders * np.log(TIE))
