@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Floats, Ints
 from fpsolve.learning.annealing import fit
 from fpsolve.learning.compression import compressed
 from fpsolve.learning.draws import Source
 from fpsolve.learning.expansion import POINTS, expand
 from fpsolve.learning.integral import rule
+from fpsolve.learning.resampling import systematic
 from fpsolve.learning.sample import Prior
 from fpsolve.learning.truth import Truth
 from fpsolve.problem.sums import Sum, blocks, pairs
@@ -21,6 +22,7 @@ from fpsolve.problem.sums import Sum, blocks, pairs
 BATCH = 64  # replicates with one stream of random numbers, which are computed together
 SETS = 4  # independent sets of nodes, whose differences tell the error
 WATCHED = 8  # rows of each data set, for the small part of the training error
+THINNED = 512  # points of each posterior, for the same
 AT_ONCE = 2048  # rows of each data set
 DEPTH = 30.0  # below the heaviest node of the average posterior, no data set has mass
 
@@ -83,27 +85,22 @@ class Experiment:
     @np.errstate(all="ignore")
     def run(self, nodes: Nodes, seed: int, batch: int) -> Floats:
         """For each replicate: n G, n times the training error, and n G from each set alone."""
-        totals, watched = self._learn(nodes, np.random.default_rng([seed, self._size, batch]))
-        logs = self._beta * totals + nodes.logs
-        logs -= logs.max(1, keepdims=True)
-        weights = np.exp(np.maximum(logs, -50), dtype=np.float32) * (logs > -50)
+        generator = np.random.default_rng([seed, self._size, batch])
+        totals, watched = self._learn(nodes, generator)
+        weights, means, drawn = _weigh(totals, self._beta, nodes.logs, generator.random(BATCH))
         masses = np.array([weights[:, each].sum(1, dtype=float) for each in nodes.sets])[..., None]
         sums = np.array([weights[:, each] @ nodes.excesses[each] for each in nodes.sets], float)
         excess = np.concatenate([[sums.sum(0) / masses.sum(0)], sums / (masses + 1e-300)])
         excess = np.maximum(excess, 1e-7 - 1)
         errors = self._size * self._loss(excess, nodes.chances)
-        weights /= masses.sum(0).astype(np.float32)
         # log r = E f + a remainder of order 1/n, which some rows estimate without bias.
-        training = -np.vecdot(weights, np.where(weights > 0, totals, 0))
-        for replicate, rows in enumerate(watched):
-            own = np.flatnonzero(weights[replicate] > 1e-10)
-            chances = weights[replicate, own] / weights[replicate, own].sum(dtype=float)
-            if self._expansion and nodes.left is not None:
-                values = self._expansion.right(rows).T @ nodes.left[own].T
-            else:
-                values = self._log_ratios(nodes.points[own], rows).T
-            values -= (values @ chances)[:, None]
-            training[replicate] -= self._size * np.log(np.exp(values) @ chances).mean()
+        if self._expansion and nodes.left is not None:
+            right = self._expansion.right(np.vstack(list(watched)))
+            values = nodes.left[drawn] @ right.reshape(len(right), BATCH, -1).swapaxes(0, 1)
+        else:
+            values = np.array(list(map(self._log_ratios, nodes.points[drawn], watched)))
+        values -= values.mean(1, keepdims=True)
+        training = -means - self._size * np.log(np.exp(values).mean(1)).mean(1)
         return np.column_stack([errors[0], training, errors[1:].T])
 
     @staticmethod
@@ -127,8 +124,25 @@ class Experiment:
                 totals[part] += values.reshape(len(points), -1, count).sum(2).T
         if self._expansion and nodes.left is not None:
             totals = self._expansion.unmixed(totals.T).T @ nodes.left.T
-        return np.where(np.isnan(totals), -np.inf, totals), watched
+        return totals, watched
 
     def _log_ratios(self, points: Floats, rows: Floats) -> Floats:
         log = self._truth.likelihood.log
         return pairs(log, points, rows) - pairs(log, self._truth.point[None], rows)
+
+
+def _weigh(
+    totals: Floats, beta: float, priors: Floats, offsets: Floats
+) -> tuple[Floats, Floats, Ints]:
+    """For each data set: the nodes' weights, the mean of its total, and a systematic sample."""
+    weights, means = np.empty(totals.shape, np.float32), np.empty(len(totals))
+    drawn = np.empty((len(totals), THINNED), np.int64)
+    for i, total in enumerate(totals):  # one at a time, so that the arrays stay in the cache
+        logs = beta * total + priors
+        logs -= np.fmax.reduce(logs)
+        seen = logs > -50  # false for NaN
+        weights[i] = np.exp(np.fmax(logs, -50), dtype=np.float32) * seen
+        sums = weights[i].cumsum(dtype=float)
+        means[i] = weights[i] @ np.where(seen, total, 0) / sums[-1]
+        drawn[i] = systematic(sums, THINNED, offsets[i])
+    return weights, means, drawn

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats, Ints
+from fpsolve.learning.resampling import systematic
 from fpsolve.learning.volume_charts import CLOSE, FREE, choose, evaluate, locate, nearest
 from fpsolve.learning.volume_surface import Surface
 
@@ -63,8 +64,7 @@ class Population:
     def resample(self, logs: Floats) -> float:
         """Systematically, by these log weights. Gives the logarithm of their mean."""
         totals = np.exp(logs - logs.max()).cumsum()
-        marks = (np.arange(self.count) + self.rng.random()) * (totals[-1] / self.count)
-        kept = np.minimum(np.searchsorted(totals, marks), len(logs) - 1)
+        kept = systematic(totals, self.count, self.rng.random())
         self.points = self.points.take(kept, axis=1)
         self.priors, self.divergences = self.priors[kept], self.divergences[kept]
         return float(logs.max() + np.log(totals[-1] / len(logs)))
