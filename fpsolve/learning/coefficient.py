@@ -1,16 +1,17 @@
 """The learning coefficient of a surface, from populations that descend it independently."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fpsolve.arrays import Floats
-from fpsolve.errors import InputError
+from fpsolve.errors import InputError, place
 from fpsolve.learning.coefficient_fit import Curve, Fit, fit
-from fpsolve.learning.coefficient_slopes import FIRST_DEPTH, measured
-from fpsolve.learning.volume import Descent, Ladder, descend
+from fpsolve.learning.coefficient_slopes import measured
+from fpsolve.learning.volume import Descent, Ladder, deep, descend, late
+from fpsolve.learning.volume_rivals import rivals
 from fpsolve.learning.volume_surface import Surface
-from fpsolve.parallel import Comm, share, together
+from fpsolve.parallel import Comm, on_root, share, together
 
 ROUNDS = 8, 16, 32  # populations in all, until the answer is clear
 TARGET = 0.015  # of the uncertainty
@@ -39,6 +40,37 @@ class Coefficient:
 
 
 def measure(surface: Surface, ladder: Ladder, seed: int, comm: Comm) -> Coefficient:
+    """That of the whole region, unless a zero that its descent passed by has a lesser one."""
+    best = _descended(surface, ladder, seed, comm)
+    assert best.curve
+    slope = float(np.interp(late(ladder.log_n), best.curve.log_n, best.curve.fitted).mean())
+    rng = np.random.default_rng([seed, 0, 1])
+    for centre, reach, own in on_root(comm, lambda: rivals(surface, ladder, slope, rng)):
+        if own.slope > best.value + best.uncertainty:
+            continue
+        try:
+            found = _descended(surface.around(centre, reach), own, seed, comm)
+        except InputError as error:
+            note = f"A zero near {place(centre)} may lead, and could not be measured. {error}"
+            best = replace(best, notes=(*best.notes, note))
+        else:
+            best = _leading(best, found, centre)
+    return best
+
+
+def _leading(best: Coefficient, rival: Coefficient, centre: Floats) -> Coefficient:
+    """The lesser lambda; or if they tie, the greater multiplicity."""
+    gap, doubt = best.value - rival.value, float(np.hypot(best.uncertainty, rival.uncertainty))
+    if gap < -doubt or (gap <= doubt and rival.multiplicity <= best.multiplicity):
+        return best
+    if gap <= doubt and rival.multiplicity_in_doubt:
+        note = f"A zero near {place(centre)} may have the multiplicity {rival.multiplicity}."
+        return replace(best, notes=(*best.notes, note))
+    note = f"It comes from near {place(centre)}, which has little share of Z until n is large."
+    return replace(rival, notes=(*rival.notes, note))
+
+
+def _descended(surface: Surface, ladder: Ladder, seed: int, comm: Comm) -> Coefficient:
     """Each population has its own random numbers, so the ranks do not change the result."""
     _require_depth(surface, ladder.log_n)
     runs: list[Descent] = []
@@ -78,7 +110,7 @@ def _result(found: Fit, log_n: Floats) -> Coefficient:
 
 
 def _require_depth(surface: Surface, log_n: Floats) -> None:
-    if not len(log_n) or log_n[-1] - log_n[0] < 2.5 * FIRST_DEPTH:
+    if not deep(log_n):
         raise InputError(
             f"{surface.key}: rounding hides K before it is small enough to show its order. Write "
             "it without terms that cancel, as (a - b)^2 for a^2 - 2*a*b + b^2."

@@ -23,14 +23,14 @@ SMALLEST = 1e-10  # of K, where the full quadrature is still far above its round
 MOST_DRIFT = 30.0
 
 
-def sum_of_squares(truth: Truth, ends: Floats, log_prior: Formula) -> Surface:
+def sum_of_squares(truth: Truth, region: Surface) -> Surface:
     formula, rows, chances = _terms(truth)
-    if _moving(formula.steps, len(ends)):
+    if _moving(formula.steps, region.dim):
         raise InputError(
             f"{truth.key}: the model has a step that moves with its parameters, which no sum over "
             "rows can follow. Type K as divergence, or smooth the step."
         )
-    surface = Surface(truth.key, ends, log_prior, formula, (truth.point,))
+    surface = replace(region, formula=formula, landmarks=(*region.landmarks, truth.point))
     far = surface.typical(PROBES).T
     probes = truth.point + (far - truth.point) * np.geomspace(1e-2, 1, len(far))[:, None]
     with np.errstate(all="ignore"):
@@ -45,7 +45,7 @@ def sum_of_squares(truth: Truth, ends: Floats, log_prior: Formula) -> Surface:
         )
     triangle, order = qr(changes, mode="r", pivoting=True)
     pivots = np.abs(np.diag(triangle))
-    rank = min(int((pivots > 1e-9 * pivots[0]).sum()), 2 * len(ends) + 1)
+    rank = min(int((pivots > 1e-9 * pivots[0]).sum()), 2 * region.dim + 1)
     # A chosen row also stands for the rows that it predicts.
     stands_for = np.linalg.norm(solve_triangular(triangle[:rank, :rank], triangle[:rank]), axis=1)
     kept = order[:rank]

@@ -42,7 +42,7 @@ class Truth:
                 f"model.outcomes: {key} needs to know of which columns log_likelihood is a "
                 "density. Give them with their ranges, as in { x = [-inf, inf] }."
             )
-        self.point = _point(model, truth, f"{key}.truth")
+        self.point = parse_point(model, truth, f"{key}.truth")
         self.laws = parse_laws(inputs, likelihood.inputs, f"{key}.inputs", model.numbers())
         continuous = len(likelihood.outcomes) * (likelihood.levels is None)
         if len(self.laws) > MOST_INPUTS or continuous > max(SCAN):
@@ -165,7 +165,8 @@ class Truth:
             )
 
 
-def _point(model: Model, truth: Any, key: str) -> Floats:
+def parse_point(model: Model, truth: Any, key: str) -> Floats:
+    """A point of the support, from a value for each parameter."""
     names = model.names_of_parameters
     if not isinstance(truth, Mapping):
         example = ", ".join(f"{name} = 0" for name in names)

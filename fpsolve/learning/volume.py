@@ -17,6 +17,7 @@ LEVELS = 80
 LONGEST_STEP = 2.0
 REACH = 0.15  # a bridge's length, as a part of log n
 BLUR = 0.002  # the mean square of the rounding in n K at which a descent stops
+LEAST_DEPTH = 15.0  # the range of log n in which K can show its order
 FLOOR = 1e6  # n K stays near lambda if K has a zero
 
 
@@ -42,6 +43,15 @@ class Ladder:
     log_n: Floats
     bridges: list[Bridge]
     samples: list[Floats]
+    slope: float  # n E[K], over the `late` levels
+
+
+def late(levels: Floats) -> Floats:
+    return levels[len(levels) // 4 :]
+
+
+def deep(log_n: Floats) -> bool:
+    return len(log_n) > 0 and log_n[-1] - log_n[0] >= LEAST_DEPTH
 
 
 class Descent(NamedTuple):
@@ -62,22 +72,22 @@ def scout(surface: Surface, rng: np.random.Generator) -> Ladder:
     levels, sizes, samples, log_z = [], [], [], 0.0
     for _ in range(LEVELS):
         log_z += _cool(population, log_n, log_n - first)
-        population.stir()
+        slope = population.stir()
         if not _resolved(population):
             break
-        levels.append((log_n, log_z, _leverage(population)))
+        levels.append((log_n, log_z, _leverage(population), slope))
         sizes.append(population.log_sizes())
         samples.append(population.points[:, :: SCOUTS // 32].T.copy())
         spread = population.n * population.divergences.std()
         log_n += min(LONGEST_STEP, np.log1p(1.4 / (spread + 1e-9)))
-    logs, log_zs, leverages = np.reshape(levels, (-1, 3)).T
+    logs, log_zs, leverages, slopes = np.reshape(levels, (-1, 4)).T
     bridges = []
     for i, j in enumerate(np.searchsorted(logs, logs + REACH * leverages).tolist()):
         if j < len(logs) and leverages[i] > 1:
             power = 1 + (logs[j] - logs[i]) / leverages[i]
             shifts = np.nan_to_num(sizes[j] - power * sizes[i])
             bridges.append(Bridge(i, j, power, shifts, log_zs[j] - log_zs[i]))
-    return Ladder(logs, bridges, samples)
+    return Ladder(logs, bridges, samples, float(late(slopes).mean()) if levels else np.inf)
 
 
 def descend(surface: Surface, ladder: Ladder, rng: np.random.Generator) -> Descent:

@@ -1,6 +1,6 @@
 """K(w) and the prior on a box, in the form that the sampler needs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -49,6 +49,11 @@ class Surface:
     def dim(self) -> int:
         return len(self.ends)
 
+    def around(self, centre: Floats, reach: Floats | float) -> "Surface":
+        """The part within `reach` of a point, along each axis."""
+        ends = np.column_stack([centre - reach, centre + reach]).clip(*self.ends.T[:, :, None])
+        return replace(self, ends=ends, landmarks=(centre, *self.landmarks))
+
     def prior(self, points: Floats) -> Floats:
         """Its logarithm, up to a constant."""
         logs = self.log_prior(points.T) if self.log_prior.constant is None else 0.0
@@ -96,6 +101,13 @@ class Surface:
             if not len(self.weights):
                 return found[0]
             return self.weights**2 @ (found - self.bases[:, None]) ** 2
+
+    def gradients(self, points: Floats) -> Floats:
+        axes = [*points, *self.nodes.T[:, :, None]]
+        slopes = np.array([self.formula.partial(axis).broadcast(axes) for axis in range(self.dim)])
+        if not len(self.weights):
+            return slopes
+        return 2 * self.weights**2 @ (slopes * (self.formula.broadcast(axes) - self.bases[:, None]))
 
     @cached_property
     def anchors(self) -> Floats:

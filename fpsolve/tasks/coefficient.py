@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, place
 from fpsolve.learning.coefficient import Coefficient, measure
 from fpsolve.learning.coefficient_truth import kinked, require_equivalent, sum_of_squares
 from fpsolve.learning.exponents import exact_coefficient
 from fpsolve.learning.model import Model
-from fpsolve.learning.truth import Truth, _point
+from fpsolve.learning.truth import Truth, parse_point
 from fpsolve.learning.volume import scout
 from fpsolve.learning.volume_surface import Surface
 from fpsolve.parallel import Comm, on_root, one_thread
@@ -104,39 +103,38 @@ def check_coefficient(
         return Coefficient(float(value), multiplicity, 0.0, {multiplicity: 1.0})
     if not isinstance(model, Model):
         raise InputError(f"{KEY}: {given[0]} needs a model. Give one, with its support.")
-    ends, centres = _region(model, near, radius)
-    _require_proper(model, ends)
+    region = _region(model, near, radius)
+    _require_proper(model, region)
     if truth is None:
         key, law = f"{KEY}.divergence", None
         typed = as_text(divergence, key)
         formula = Formula.parse(typed, model.names_of_parameters, model.numbers(), key)
-        surface = Surface(key, ends, model.log_prior, formula)
+        surface = replace(region, key=key, formula=formula)
     else:
         law = Truth(model, truth, inputs, KEY)
-        surface = sum_of_squares(law, ends, model.log_prior)
-    surface = replace(surface, landmarks=(*centres, *surface.landmarks))
+        surface = sum_of_squares(law, region)
     _require_defined(surface)
     return Request(surface, law, seed)
 
 
-def _region(model: Model, near: Any, radius: Any) -> tuple[Floats, list[Floats]]:
-    """The box that counts, and its centre if it is a local one."""
+def _region(model: Model, near: Any, radius: Any) -> Surface:
+    """The box that counts and the prior on it, with no K as yet."""
+    whole = Surface(KEY, model.ends, model.log_prior, model.log_prior)
     if near is None and radius is None:
-        return model.ends, []
+        return whole
     if near is None or radius is None:
         raise InputError(
             f"{KEY}.{'near' if near is None else 'radius'}: it is missing. A local coefficient "
             "needs a point, near, and a radius such as 0.1."
         )
-    centre = _point(model, near, f"{KEY}.near")
+    centre = parse_point(model, near, f"{KEY}.near")
     reach = positive(radius, f"{KEY}.radius", model.numbers())
     if reach < 1e-9 * np.abs(centre).max():
         raise InputError(f"{KEY}.radius: {reach:g} is lost in rounding. Give a larger one.")
-    return np.clip(centre[:, None] + [-reach, reach], *model.ends.T[:, :, None]), [centre]
+    return whole.around(centre, reach)
 
 
-def _require_proper(model: Model, ends: Floats) -> None:
-    surface = Surface(KEY, ends, model.log_prior, model.log_prior)  # K plays no part
+def _require_proper(model: Model, surface: Surface) -> None:
     points = surface.typical(SAMPLES)
     if points.shape[1] < FEWEST:
         raise InputError(
