@@ -38,6 +38,11 @@ class Mixture:
     def dim(self) -> int:
         return self.means.shape[1]
 
+    @property
+    def widths(self) -> Floats:
+        """Of each part along each axis, with the other coordinates fixed."""
+        return 1 / np.linalg.norm(self._inverses, axis=1)
+
     def place(self, part: int, uniforms: Floats) -> Floats:
         """The points of one part that belong to points of the unit cube."""
         root = np.sqrt(np.maximum(4 * uniforms * (1 - uniforms), 1e-30))

@@ -22,11 +22,15 @@ class Target:
     cost: int = 1
 
     def __call__(self, places: Floats) -> tuple[Floats, Floats]:
-        """The points, and the log density of the places; -inf where the formula overflows."""
+        """The points, and the log density of the places."""
         points, logs = self.chart(places)
+        return points, logs + self.heights(points)
+
+    def heights(self, points: Floats) -> Floats:
+        """The log density of the points; -inf where the formula overflows."""
         with np.errstate(invalid="ignore"):
-            logs -= self.energy(points)
-        return points, np.where(logs < np.inf, logs, -np.inf)
+            logs = -self.energy(points)
+        return np.where(logs < np.inf, logs, -np.inf)
 
     @np.errstate(all="ignore")
     def peaks(self, starts: Floats) -> tuple[Floats, Floats, Floats]:

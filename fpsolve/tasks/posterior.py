@@ -87,7 +87,8 @@ def posterior(model: Model, *, tolerance: float = TOLERANCE, comm: Comm | None =
     errors = {name: error + unresolved for name, error in errors.items()}
     wbic = None
     if sample.size > 1:
-        wbic, errors["wbic"] = _wbic(model, sample, tolerance, comm)
+        # Once the tolerance is missed, there is no use in more work than the rest had.
+        wbic, errors["wbic"] = _wbic(model, sample, max(tolerance, found.error), comm)
     result = Posterior(
         model.names_of_parameters,
         sample.size,
