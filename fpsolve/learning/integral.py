@@ -118,7 +118,7 @@ class _Job:
             sizes = SHIFTS * 2**levels
             self.work += price * float(sizes[stale].sum())
             whole = table.mean(1).sum(0)
-            # A small step along each shift's deviation, since a whole one may leave what is defined.
+            # A small step along each shift's deviation: a whole one may leave what is defined.
             with np.errstate(all="ignore"):
                 moved = [self._quantities(whole + (part - part.mean(0)) / SHIFTS) for part in table]
                 variances = np.nan_to_num(np.var(moved, axis=1, ddof=1) * SHIFTS, nan=1, posinf=1)
