@@ -52,6 +52,20 @@ def test_a_local_coefficient_where_the_prior_vanishes():
     assert_finds(local(), 3 / 4, 1)  # 1/2 on the whole line, and 1/4 with a flat prior
 
 
+@pytest.mark.parametrize(
+    ("divergence", "prior", "value", "multiplicity"),
+    [
+        ("(a^2 + b^2)*((a + b - 8.1)^4 + (a - b - 0.3)^4)", "exp(-(a^2 + b^2)/2)", 1 / 2, 1),
+        ("a^2*b^2", "exp(-2*(a - 3)^2 - 2*(b - 3)^2)", 1 / 2, 2),
+    ],
+)
+def test_a_zero_where_the_prior_is_faint(divergence, prior, value, multiplicity):
+    model = fp.Model(support=cube("ab", 5), prior=prior)
+    found = fp.learning_coefficient(model, divergence=divergence)
+    assert abs(found.value - value) <= found.uncertainty < 0.02
+    assert found.multiplicity == multiplicity
+
+
 def test_ranks_agree_on_results_and_on_refusals():
     program = f"""
 import fpsolve as fp
@@ -92,7 +106,6 @@ def test_noisy_data_widen_the_uncertainty():
     assert abs(found.value - 0.5) < found.uncertainty
 
 
-@pytest.mark.xfail(strict=True, reason="with data this weak, the prior alone puts 97% on m = 1")
 def test_noisy_data_leave_the_multiplicity_in_doubt():
     assert noisy().chances.max() < 0.95
 

@@ -1,11 +1,12 @@
 """Posteriors and the equation of learning, against closed forms and plain quadrature."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from helpers import agrees, integral
-from scipy.special import betaln, logsumexp
+from scipy.special import betaln, logsumexp, ndtr
 from scipy.stats import multivariate_normal
 
 import fpsolve as fp
@@ -84,6 +85,35 @@ def test_a_sharp_singular_posterior():
 
     exact = np.log(integral(density, 0, 0.2)) - y @ y / 2 - 5000 * np.log(2 * np.pi)
     assert fp.posterior(model, tolerance=1e-3).log_evidence == pytest.approx(exact, abs=1e-3)
+
+
+def test_a_singular_posterior_of_three_parameters():
+    """With a normal prior, the two parameters that the mean is linear in integrate exactly."""
+    data = rows(60, np.zeros_like)
+    x, y = data.values()
+    support, prior = {"a": LINE, "b": (-2, 2), "c": LINE}, "exp(-(a^2 + c^2)/2 - abs(b))"
+    model = fp.Model(support=support, prior=prior, mean="a*tanh(b*x) + c*x", data=data, **UNIT)
+
+    def density(b):
+        design = np.column_stack([np.tanh(b * x), x])
+        precision, pull = design.T @ design + np.eye(2), design.T @ y
+        height = pull @ np.linalg.solve(precision, pull) / 2 - b
+        return np.exp(height) / np.sqrt(np.linalg.det(precision))
+
+    found, mass = fp.posterior(model, tolerance=1e-6), integral(density, 0, 2)
+    exact = np.log(mass / -np.expm1(-2)) - y @ y / 2 - 30 * np.log(2 * np.pi)
+    assert found.log_evidence == pytest.approx(exact, abs=1e-6)
+    square = integral(lambda b: b * b * density(b), 0, 2) / mass
+    assert found.covariance[1, 1] == pytest.approx(square, rel=1e-6)
+
+
+def test_a_prior_that_jumps():
+    data = rows(20, np.zeros_like)
+    _, mean, covariance, log_evidence = conjugate(data, 1)
+    model = replace(line(data), prior="(a < b)*exp(-(a^2 + b^2)/2)")
+    gap = np.array([-1, 1])
+    exact = log_evidence + np.log(2 * ndtr(gap @ mean / np.sqrt(gap @ covariance @ gap)))
+    assert fp.posterior(model, tolerance=3e-3).log_evidence == pytest.approx(exact, abs=3e-3)
 
 
 def test_narrow_peaks_far_apart():
