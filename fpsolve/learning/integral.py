@@ -135,13 +135,12 @@ class _Job:
     def on_grids(self, rough: Integral, worth: float) -> Integral | None:
         """None, if they take more work than they are `worth`, or do not sharpen `rough`."""
         grid = Grid.resolving(self.target, self.cloud, self.tolerance)
-        price, last = self.target.cost + self.cost * LIVE + OVERHEAD / 4, None
+        price = self.target.cost + self.cost * LIVE + OVERHEAD / 4
         best: Integral | None = None
         limit = min(self.work + worth, MOST_WORK)
         if grid is None or self.work + price * (grid.size + grid.finer().size) > limit:
             return None
-        known = self._quantities(np.array([[1, 0, *rough.averages]]))[0]
-        known[0] = rough.log_mass - self.cloud.log_mass
+        seen = [np.exp(rough.log_mass - self.cloud.log_mass) * np.array([1, 0, *rough.averages])]
         while self.work + price * grid.size <= MOST_WORK:
             self.work += price * grid.size
             mine = np.zeros((grid.counts[0], self._width))
@@ -149,16 +148,17 @@ class _Job:
                 # What is dropped has at most 1e-4 of the tolerance, in all.
                 floor = np.log(1e-4 * self.tolerance / grid.size)
                 mine[index] = sum(self._totals(*block, floor) for block in grid.slab(index))
-            whole = total(self.comm, mine).sum(0)
-            now = self._quantities(whole[None])[0]
-            if last is not None:
+            seen.append(whole := total(self.comm, mine).sum(0))
+            if len(seen) > 2:
+                # Together, since a relative quantity takes its unit from all that are measured.
+                known, *_, last, now = self._quantities(np.array(seen))
                 gaps = np.abs(now - last) + 1e-3 * self.tolerance
                 agrees = (np.abs(now - known) <= rough.errors + gaps + self.tolerance).all()
                 useful = agrees and gaps.max() < rough.errors.max()
                 best = self._result(whole, gaps, grid.size) if useful else None
                 if gaps.max() <= AIM * self.tolerance:
                     break
-            last, grid = now, grid.finer()
+            grid = grid.finer()
         return best
 
     @cached_property
