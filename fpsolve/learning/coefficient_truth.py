@@ -82,7 +82,7 @@ def _terms(truth: Truth) -> tuple[Formula, Floats, Floats]:
     if truth.likelihood.regression is None:
         return truth.likelihood.log, truth.rows, truth.weights
     mean, noise = truth.likelihood.regression
-    if min(noise.graph.axes_of(noise.root), default=noise.dim) < len(truth.point):
+    if not truth.likelihood.known_noise:
         return truth.likelihood.log, *truth.rule(_count(truth), 4)
     # The rule that settles K on the whole may have too few nodes to tell all parameters apart.
     rows, chances = truth.rule(_count(truth), 1)

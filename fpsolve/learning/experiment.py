@@ -7,6 +7,7 @@ posterior, the generalization error is G = -E_q log r, and the training error -s
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.learning.annealing import fit
@@ -133,7 +134,7 @@ class Experiment:
 
 def _weigh(
     totals: Floats, beta: float, priors: Floats, offsets: Floats
-) -> tuple[Floats, Floats, Ints]:
+) -> tuple[NDArray[np.float32], Floats, Ints]:
     """For each data set: the nodes' weights, the mean of its total, and a systematic sample."""
     weights, means = np.empty(totals.shape, np.float32), np.empty(len(totals))
     drawn = np.empty((len(totals), THINNED), np.int64)

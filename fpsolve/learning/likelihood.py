@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, place, shorten
+from fpsolve.learning.laws import tensor
 from fpsolve.learning.logarithms import without_underflow
 from fpsolve.problem.domain import Box
 from fpsolve.problem.formula import Formula
@@ -29,11 +30,18 @@ class Likelihood:
     ends: Floats  # of each outcome
     levels: Floats | None = None  # if the outcomes are discrete, each combination of their values
     regression: tuple[Formula, Formula] | None = None  # the mean and the noise
-    texts: dict[str, str] = field(default_factory=dict)  # the formulas as typed, by key
 
     @property
     def columns(self) -> tuple[str, ...]:
         return self.inputs + self.outcomes
+
+    @property
+    def known_noise(self) -> bool:
+        """Whether it is a regression whose noise depends on no parameter."""
+        if self.regression is None:
+            return False
+        noise, dim = self.regression[1], self.log.dim - len(self.columns)
+        return all(axis >= dim for axis in noise.graph.axes_of(noise.root))
 
     def require_noise(self, points: Floats) -> None:
         """A noise that depends on no input is above zero at these points of the parameters."""
@@ -71,7 +79,7 @@ class Likelihood:
         observed = Formula(centre.graph, centre.graph.variable(centre.dim - 1), centre.dim, "")
         log = centre.transformed(NORMAL, s=spread, y=observed)
         line = np.array([[-np.inf, np.inf]])
-        return cls(log, inputs, (response,), line, regression=(centre, spread), texts=texts)
+        return cls(log, inputs, (response,), line, regression=(centre, spread))
 
     @classmethod
     def of_density(
@@ -90,7 +98,7 @@ class Likelihood:
         if not inputs and not outcomes:
             raise InputError("model.log_likelihood: it uses no column of the data. Name one in it.")
         ends, levels = _outcomes(outcomes, numbers)
-        return cls(without_underflow(log), inputs, tuple(outcomes), ends, levels, texts=texts)
+        return cls(without_underflow(log), inputs, tuple(outcomes), ends, levels)
 
 
 def ranges(given: Mapping[str, Any], key: str, numbers: Parameters) -> Floats:
@@ -140,5 +148,4 @@ def _outcomes(given: Mapping[str, Any], numbers: Parameters) -> tuple[Floats, Fl
     axes = [np.unique(vector(each["values"], None, key, numbers)) for each in given.values()]
     if not 2 <= np.prod([float(len(axis)) for axis in axes]) <= 10_000 or min(map(len, axes)) < 1:
         raise InputError(f"{key}: expected from 2 to 10,000 values, or combinations of them.")
-    levels = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, len(axes))
-    return np.array([axis[[0, -1]] for axis in axes]), levels
+    return np.array([axis[[0, -1]] for axis in axes]), tensor(axes)

@@ -29,10 +29,7 @@ def excess(t: Floats) -> Floats:
 
 
 class Truth:
-    """The model at one `point`, with a law for each input. `key` names the task in messages.
-
-    `error` is the estimated relative error of the quadrature in K, over the support.
-    """
+    """The model at one `point`, with a law for each input. `key` names the task in messages."""
 
     def __init__(self, model: Model, truth: Any, inputs: Any, key: str) -> None:
         self.key, self.likelihood = key, model.likelihood(key)
@@ -52,7 +49,7 @@ class Truth:
             )
         probes = Chart(model.ends).scatter(24)
         probes = np.vstack([probes, self.point + (probes - self.point) / 10])
-        self.error = self._refine(probes)
+        self._refine(probes)
         self._require_density(self.point, self.chances)
         fine = max(self.fine, 2 * SCAN.get(continuous, 0))
         for probe in probes[-3:] if not likelihood.regression else ():
@@ -64,7 +61,7 @@ class Truth:
         out = np.empty(len(points))
         with np.errstate(all="ignore"):
             for part in blocks(len(points), len(self.weights)):
-                residuals = self.residuals(points[part])
+                residuals = self._residuals(points[part])
                 if residuals is not None:
                     out[part] = np.vecdot(residuals, residuals)
                     continue
@@ -75,13 +72,13 @@ class Truth:
                 out[part] = np.where(same & np.isfinite(plain), careful, np.maximum(plain, 0))
         return out
 
-    def residuals(self, points: Floats) -> Floats | None:
+    def _residuals(self, points: Floats) -> Floats | None:
         """For a regression, (n, m) numbers whose squares add up to K; or else None."""
         if self.likelihood.regression is None:
             return None
         (mean, noise), scale = self.likelihood.regression, np.sqrt(self.weights / 2)
         shifts = pairs(mean, points, self.rows) - self._means
-        if min(noise.graph.axes_of(noise.root), default=noise.dim) >= len(self.point):
+        if self.likelihood.known_noise:
             return shifts * (scale / self._noises)
         with np.errstate(all="ignore"):
             noises = pairs(noise, points, self.rows)
@@ -125,35 +122,33 @@ class Truth:
             self._logs = log_densities(likelihood, self.point, self.rows)
             self._slack = 1e-8 + 10 * np.abs(masses - 1).max()
 
-    def _refine(self, probes: Floats) -> float:
+    def _refine(self, probes: Floats) -> None:
         """Add nodes along the outcomes, and then along the inputs, until K stays the same."""
         likelihood, inputs = self.likelihood, len(self.laws)
         dense = not likelihood.regression and likelihood.levels is None
         outcomes = len(likelihood.outcomes) * dense
 
-        def converge(ladder: Iterator[tuple[int, int]]) -> float:
-            last, previous, error = None, (0, 0), 0.0
+        def converge(ladder: Iterator[tuple[int, int]]) -> None:
+            last, previous = None, (0, 0)
             for sizes in ladder:
                 self._use(*sizes)
                 found = np.append(self.divergence(probes), self.chances.sum(1).max())
                 if last is not None:
                     with np.errstate(all="ignore"):
                         changes = np.abs(found - last) / (found + 1e-20)
-                    error = float(changes[np.isfinite(changes)].max(initial=0))
-                    if error < ACCURACY:
+                    if changes[np.isfinite(changes)].max(initial=0) < ACCURACY:
                         self._use(*previous)
                         break
                 last, previous = found, sizes
-            return error
 
         least = {1: 12, 2: 6, 3: 3}.get(inputs, 2)
         most = max(48, (MOST_ROWS / (2 * least) ** inputs) ** (1 / max(outcomes, 1)))
         fines = [n for n in COUNTS if 32 <= n <= most] if dense else [1]
-        error = converge((least, fine) for fine in fines)
+        converge((least, fine) for fine in fines)
         fine = self.fine
         room = min(MOST_NODES, MOST_ROWS / self.chances.shape[1])
         counts = [n for n in COUNTS if n >= least and n**inputs <= max(room, (2 * least) ** inputs)]
-        return error + converge((n, fine) for n in counts if inputs)
+        converge((n, fine) for n in counts if inputs)
 
     def _require_density(self, point: Floats, chances: Floats) -> None:
         masses = chances.sum(1)
