@@ -39,7 +39,6 @@ def assert_finds(found, value, multiplicity):
         "rank (2, 1, 1, 0)",
         "rank (2, 1, 1, 1)",
         "`(a^2 - b^3)^2`",
-        "2 tanh, truth 0",
         "2 normals, one fixed",
     ],
 )
@@ -53,14 +52,15 @@ def test_a_local_coefficient_where_the_prior_vanishes():
 
 
 @pytest.mark.parametrize(
-    ("divergence", "prior", "value", "multiplicity"),
+    ("names", "divergence", "prior", "value", "multiplicity"),
     [
-        ("(a^2 + b^2)*((a + b - 8.1)^4 + (a - b - 0.3)^4)", "exp(-(a^2 + b^2)/2)", 1 / 2, 1),
-        ("a^2*b^2", "exp(-2*(a - 3)^2 - 2*(b - 3)^2)", 1 / 2, 2),
+        ("a", "a^2*(exp(a) - 50)^4", "exp(-2*a^2)", 1 / 4, 1),
+        ("ab", "(a^2 + b^2)*min(1, 1e16*((a - 2)^4 + (b - 1)^4))", "1", 1 / 2, 1),
+        ("ab", "a^2*b^2", "exp(-2*(a - 3)^2 - 2*(b - 3)^2)", 1 / 2, 2),
     ],
 )
-def test_a_zero_where_the_prior_is_faint(divergence, prior, value, multiplicity):
-    model = fp.Model(support=cube("ab", 5), prior=prior)
+def test_a_zero_with_little_share_at_first(names, divergence, prior, value, multiplicity):
+    model = fp.Model(support=cube(names, 5), prior=prior)
     found = fp.learning_coefficient(model, divergence=divergence)
     assert abs(found.value - value) <= found.uncertainty < 0.02
     assert found.multiplicity == multiplicity

@@ -17,6 +17,7 @@ from fpsolve.learning.volume_surface import Surface
 STARTS, STEPS = 512, 60  # of Newton's method
 TEMPERED = 0.02  # the power of the prior, with which its faint parts are seen
 RADIUS = 0.02  # of a rival's box, against the region's size
+SCALES = np.geomspace(1, 1e-5, 6)  # of that radius, at which a narrow basin is looked for
 MOST_RIVALS = 4
 NOISE = 0.006  # of a scout's slope, against the slope's square root
 UNDERFLOW = 1e-100
@@ -34,17 +35,15 @@ def rivals(
     widths = np.ptp(surface.ends, axis=1)
     reach = RADIUS * np.where(np.isfinite(widths), widths, 4 * np.median(np.abs(starts), axis=1))
     seen, found = ladder.samples[-1], []
-    queues = list(_places(broad, starts, rng))
+    queues = [(places, _orders(surface, places, reach)) for places in _places(broad, starts, rng)]
     for _ in range(MOST_RIVALS):
-        gaps = [(np.abs(queue[:, None] - seen) / reach).max(2).min(1) for queue in queues]
-        left = [
-            queue[gap.argmax()] for queue, gap in zip(queues, gaps, strict=True) if (gap > 1).any()
-        ]
-        if not left:
+        centre = _next(queues, seen, reach)
+        if centre is None:
             break
-        seen, own = np.vstack([seen, left[0]]), _scouted(surface.around(left[0], reach), rng)
+        seen, within = np.vstack([seen, centre]), _basin(surface, centre, reach)
+        own = _scouted(surface.around(centre, within), rng)
         if own is not None and own.slope < slope - NOISE * np.sqrt(abs(slope)):
-            found.append((left[0], reach, own))
+            found.append((centre, within, own))
     return sorted(found, key=lambda each: each[2].slope)
 
 
@@ -57,19 +56,29 @@ def _places(broad: Surface, starts: Floats, rng: np.random.Generator) -> Iterato
     scale = np.nanmedian(broad.values(starts))
     corners = np.array([rng.choice(each[np.isfinite(each)], 8 * STARTS) for each in broad.anchors])
     for points in (np.unique(corners, axis=1), _sunk(broad, starts)):
-        yield _flattest(broad, points[:, broad.values(points) <= 1e-12 * scale], starts)
+        yield rng.permutation(points.T[broad.values(points) <= 1e-12 * scale])[:STARTS]
+
+
+def _next(queues: list[tuple[Floats, Floats]], seen: Floats, reach: Floats) -> Floats | None:
+    """From the first list with new places: of those where K is flattest, the farthest."""
+    for places, orders in queues:
+        gaps = (np.abs(places[:, None] - seen) / reach).max(2).min(1)
+        if (new := gaps > 1).any():
+            return places[(gaps * (orders >= orders[new].max() - 0.5)).argmax()]
+    return None
 
 
 @np.errstate(all="ignore")
-def _flattest(surface: Surface, zeros: Floats, starts: Floats) -> Floats:
-    """The few from which K rises with the highest order."""
-    rays = starts[:, :8, None] - zeros[:, None]
-    far, near = (
-        surface.values((zeros[:, None] + length * rays).reshape(surface.dim, -1))
-        for length in (1e-3, 1e-4)
-    )
-    orders = np.nan_to_num(np.median(np.log10(far / near).reshape(8, -1), axis=0), posinf=0)
-    return zeros.T[orders >= orders.max(initial=0) - 0.5][:STARTS]
+def _orders(surface: Surface, places: Floats, reach: Floats) -> Floats:
+    """The power with which K rises from each place, at the scale where that is highest."""
+    points = places.T[:, None, None] + _rays(reach, 8)[:, None, :, None] * SCALES[:, None, None]
+    values = surface.values(points.reshape(surface.dim, -1)).reshape(points.shape[1:])
+    falls = np.nan_to_num(np.log10(values[:-1] / values[1:]), posinf=0, neginf=0)
+    return np.median(falls, axis=1).max(0)
+
+
+def _rays(reach: Floats, count: int) -> Floats:
+    return np.random.default_rng(0).uniform(-1, 1, (len(reach), count)) * reach[:, None]
 
 
 @np.errstate(all="ignore")
@@ -84,6 +93,16 @@ def _sunk(surface: Surface, starts: Floats) -> Floats:
         points, values = np.where(fell, trials, points), np.where(fell, found, values)
         lengths = np.where(fell, np.minimum(2 * lengths, 2), lengths / 4)
     return points
+
+
+def _basin(surface: Surface, centre: Floats, reach: Floats) -> Floats:
+    """A reach within which K falls toward the centre; the given one, if there is none."""
+    rays = _rays(reach, 32)
+    for scale in SCALES:
+        far, near = (surface.values(centre[:, None] + scale * rays * part) for part in (1, 0.3))
+        if (near < far / 2).sum() > np.isfinite(far).sum() / 2:
+            return scale * reach
+    return reach
 
 
 def _scouted(surface: Surface, rng: np.random.Generator) -> Ladder | None:
