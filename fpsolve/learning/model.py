@@ -131,7 +131,7 @@ class Model(Problem):
         if (constant := self.log_prior.constant) is not None:
             return constant + float(np.log(np.ptp(self.ends, axis=1)).sum()), 0.0
         if tolerance not in self._kept:
-            target = Target(self.belief.chart, self.log_prior.transformed("-a"), "model.prior", 200)
+            target = Target(self.belief.chart, self.log_prior.transformed("-a"), "model.prior", 20)
             found = integrate(target, fit(target), tolerance, MPI.COMM_SELF)
             if found.at_edge > 1e-3:
                 raise InputError(
