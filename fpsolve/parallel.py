@@ -10,7 +10,7 @@ import numpy as np
 from mpi4py import MPI
 from threadpoolctl import ThreadpoolController
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Bools, Floats
 from fpsolve.errors import InputError, SolverError
 
 type Comm = MPI.Intracomm
@@ -41,6 +41,23 @@ def total(comm: Comm, local: Any) -> Floats:
     result = np.array(local, dtype=np.float64, order="C")
     comm.Allreduce(MPI.IN_PLACE, result)
     return result
+
+
+def exact_total(comm: Comm, fractions: Floats) -> float:
+    """Of numbers from 0 to 1, in fixed point, so that their order and ranks do not matter."""
+    low, high = np.modf(fractions * 2.0**30)
+    units = (int(high.astype(np.int64).sum()) << 30) + int((low * 2.0**30).astype(np.int64).sum())
+    return int(comm.allreduce(units)) / 2**60
+
+
+def anywhere(comm: Comm, flags: Bools) -> bool:
+    """Whether any is true, on any rank."""
+    return bool(comm.allreduce(bool(flags.any()), MPI.LOR))
+
+
+def before(comm: Comm, count: int) -> int:
+    """The sum of the counts of the lower ranks."""
+    return int(comm.scan(count)) - count
 
 
 def share(count: int, comm: Comm) -> range:

@@ -180,7 +180,7 @@ def test_products_are_those_of_the_matrices():
     setting = Setting(problem, None)
     mesh = setting.region.mesh
     outlets = {0: np.linalg.norm(mesh.boundary.centres(), axis=1) < 0.5}
-    space = MeshSpace(setting.equation, Partition(mesh, setting.comm, outlets), 3, Method())
+    space = MeshSpace(setting.equation, Partition(mesh, outlets), 3, Method())
     operator, load = MeshOperator(space), np.random.default_rng(0).normal(size=space.size)
     with operator.shifted_solver(0.3) as solve:
         vector = solve(load, 0.0)

@@ -8,7 +8,6 @@ import ufl
 from dolfinx import fem
 from helpers import BARE, MESHES, normal, slope
 from known_answers import true_error
-from mpi4py import MPI
 from scipy import integrate
 from scipy.spatial import Delaunay
 
@@ -42,9 +41,7 @@ def squares(tmp_path_factory):
 def test_the_operators_are_those_of_the_weak_form(name):
     mesh = read_mesh(MESHES / f"{name}.msh")
     problem = fp.Problem(energy="x^2*y + y^2", diffusion=0.3, domain=fp.Box([(0, 1)] * mesh.dim))
-    space = MeshSpace(
-        problem.equation(problem.names(mesh.dim)), Partition(mesh, MPI.COMM_SELF), 4, Method()
-    )
+    space = MeshSpace(problem.equation(problem.names(mesh.dim)), Partition(mesh), 4, Method())
     load = np.random.default_rng(0).normal(size=space.size)
     with MeshOperator(space).shifted_solver(0.7) as solve:
         q = space.function(solve(load))

@@ -1,4 +1,4 @@
-"""Grouping weighted points into compact parts of equal weight."""
+"""Grouping and ordering points by recursive bisection."""
 
 import numpy as np
 
@@ -28,3 +28,17 @@ def bisect(points: Floats, weights: Floats, parts: int) -> Ints:
         cut = np.clip(np.searchsorted(middles, half / count + 1e-7), 1, len(members) - 1)
         waiting += [(members[:cut], first, half), (members[cut:], first + half, count - half)]
     return labels
+
+
+def compact_order(points: Floats) -> Ints:
+    """An order in which any range is compact: halve across the widest axis, again and again."""
+    count = len(points)
+    places = np.argsort(np.argsort(points, axis=0, kind="stable"), axis=0)
+    order, starts = np.arange(count), np.zeros(1, np.int64)
+    while count > 2 * len(starts):
+        ordered, sizes = points[order], np.diff(starts, append=count)
+        widths = np.maximum.reduceat(ordered, starts) - np.minimum.reduceat(ordered, starts)
+        keys = starts.repeat(sizes) * count + places[order, widths.argmax(1).repeat(sizes)]
+        order = order[np.argsort(keys)]
+        starts = np.column_stack([starts, starts + sizes // 2]).ravel()
+    return order

@@ -15,6 +15,7 @@ from fpsolve.meshing.gibbs import RULE_DEGREE
 from fpsolve.meshing.guide import Guide, balanced_inverse, covariance, squareness
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
+from fpsolve.parallel import Comm
 from fpsolve.problem.landscape import Landscape
 
 OUTWARD = np.array([-1.0, 1.0])
@@ -87,9 +88,12 @@ class Cut:
     def widths(self) -> Floats:
         return self.ends[:, 1] - self.ends[:, 0]
 
-    def mesh(self, counts: Sequence[int]) -> Triangulation:
-        mesh = mesh_box(self.ends, counts)
-        return Triangulation(mesh.points @ self.axes, mesh.cells)
+    def mesh(
+        self, counts: Sequence[int], comm: Comm = MPI.COMM_SELF, periodic: Sequence[int] = ()
+    ) -> Triangulation:
+        mesh = mesh_box(self.ends, counts, comm, periodic)
+        # The rounding of a matrix product could depend on which other points a rank has.
+        return replace(mesh, points=(mesh.points[:, :, None] * self.axes).sum(1))
 
     def region(self, whole: Region) -> Region:
         """What it leaves of the user's."""

@@ -19,6 +19,7 @@ from fpsolve.arrays import Floats, Ints
 from fpsolve.errors import InputError, shorten
 from fpsolve.meshing import msh
 from fpsolve.meshing.split import Block
+from fpsolve.meshing.xdmf import Heavy, read_xdmf
 
 # meshio's readers know these cells, but its tables lack them: it would fail, or skip the voxels.
 _mesh.topological_dimension.update(wedge15=3, pyramid13=3, tetra4=3, pixel=2, voxel=3)
@@ -68,7 +69,7 @@ ENDINGS = {
 COUNTS = {"ply": rb"element face +(\d+)", "su2": rb"NELEM *= *(\d+)", "vtk": rb"CELL_TYPES +(\d+)"}
 
 
-def load(path: Path) -> tuple[Floats, list[Block]]:
+def load(path: Path, heavy: Heavy) -> tuple[Floats, list[Block]]:
     """What the file lists, unchecked. Errors leave out the file's name."""
     if not path.is_file():
         raise InputError(
@@ -87,7 +88,7 @@ def load(path: Path) -> tuple[Floats, list[Block]]:
         with warnings.catch_warnings(action="ignore"):
             if name == "gmsh" and msh.HEADER.search(data):
                 return msh.read_msh(data)
-            mesh = _run_meshio(path, name, data)
+            mesh = _run_meshio(path, name, data, heavy)
             return np.array(mesh.points, float), list(_blocks(mesh, name))
     except InputError:
         raise
@@ -129,7 +130,7 @@ class _Finite(io.FileIO):
         return count
 
 
-def _run_meshio(path: Path, name: str, data: bytes) -> Any:
+def _run_meshio(path: Path, name: str, data: bytes, heavy: Heavy) -> Any:
     """Call the reader itself, since `meshio.read` prints and exits."""
     if name == "tetgen":  # two files, and its reader hangs on either if that has comments only
         for part in (path.with_suffix(suffix).read_bytes() for suffix in (".node", ".ele")):
@@ -138,7 +139,9 @@ def _run_meshio(path: Path, name: str, data: bytes) -> Any:
             _check_ending(name, part)
     reader, printed = _helpers.reader_map[name], io.StringIO()
     with redirect_stdout(printed), redirect_stderr(printed), io.BufferedReader(_Finite(path)) as f:
-        if name in TEXT_STREAMS:
+        if name == "xdmf":
+            mesh = read_xdmf(str(path), heavy)
+        elif name in TEXT_STREAMS:
             mesh = reader(io.TextIOWrapper(f, "utf-8-sig", errors="replace"))
         else:
             mesh = reader(f if name in BYTE_STREAMS else str(path))

@@ -99,7 +99,7 @@ def _locate(
                     continue
                 u, v, w = _unbend(u, v, w, bulges, rows[c], pairs)
                 depth = _depth(u, v, w, dim)
-            if depth >= best:
+            if depth > best:
                 best, found[n] = depth, c
                 reference[n, 0], reference[n, 1], reference[n, 2] = u, v, w
                 if depth >= 0:

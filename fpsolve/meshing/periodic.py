@@ -5,16 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from fpsolve.arrays import Ints
 from fpsolve.errors import InputError, place
-from fpsolve.meshing.triangulation import Triangulation
+from fpsolve.meshing.triangulation import Triangulation, first_linked
 
 FEWEST_CELLS = 3  # across a period; with two, different edges would have the same ends
 ROUNDING = 2e-7  # of the mesh's size: some formats hold single precision
 
 
 def glue(mesh: Triangulation, axes: Sequence[int]) -> Triangulation:
-    """The mesh, made periodic along these axes."""
+    """A mesh on one rank, made periodic along these axes."""
     if not axes:
         return mesh
     from scipy.spatial import KDTree  # slow to import, and rarely needed
@@ -42,12 +41,3 @@ def glue(mesh: Triangulation, axes: Sequence[int]) -> Triangulation:
                 "no twin at the other end. Mesh both ends alike, as Gmsh's Periodic command does."
             )
     return glued
-
-
-def first_linked(count: int, links: Ints) -> Ints:
-    """For each item, the first of those to which a chain of links, of shape (2, n), leads."""
-    from scipy.sparse import coo_array, csgraph
-
-    graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(count, count))
-    parts = csgraph.connected_components(graph, directed=False)[1]
-    return np.unique(parts, return_index=True)[1][parts]

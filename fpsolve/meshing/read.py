@@ -6,23 +6,35 @@ from itertools import combinations
 from pathlib import Path
 
 import numpy as np
+from mpi4py import MPI
 
 from fpsolve.arrays import Bools, Floats, Ints
 from fpsolve.errors import InputError, place
-from fpsolve.meshing.cells import determinant, subdivision
+from fpsolve.exchange import Directory
+from fpsolve.meshing.cells import determinant, facet_corners, subdivision
 from fpsolve.meshing.formats import load
+from fpsolve.meshing.sharing import from_rows
 from fpsolve.meshing.split import Block, split
 from fpsolve.meshing.triangulation import Triangulation, number_rows
+from fpsolve.meshing.xdmf import read_heavy
+from fpsolve.parallel import Comm, on_root, share
 
 GMSH_HINT = "Gmsh saves only what is in physical groups, so put the domain in one."
 
 
-def read_mesh(path: Path) -> Triangulation:
-    """The file's cells of the highest dimension, as simplices, with their groups. Serial."""
+def read_mesh(path: Path, comm: Comm = MPI.COMM_SELF) -> Triangulation:
+    """The file's cells of the highest dimension, as simplices, with their groups.
+
+    Each rank checks a part of the mesh, and gets the whole.
+    """
     try:
-        mesh = _assemble(*load(path))
-        _check_cells(mesh)
-        _check_facets(mesh)
+        heavy = read_heavy(path, comm)
+        mesh = on_root(comm, lambda: _assemble(*load(path, heavy)))
+        mine = share(len(mesh.cells), comm)
+        nodes = mesh.cells[mine.start : mine.stop]
+        part = from_rows(comm, nodes, mesh.points[nodes])
+        _check_cells(part)
+        _check_facets(part)
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from None
     return mesh
@@ -136,8 +148,9 @@ def _facet_groups(mesh: Triangulation, blocks: list[Block], numbers: Ints) -> di
 
 
 def _refuse(mesh: Triangulation, bad: Bools, message: str) -> None:
-    if bad.any():
-        raise InputError(message.format(place(mesh.geometry.vertices[bad.argmax()].mean(0))))
+    centres = np.vstack(mesh.comm.allgather(mesh.geometry.vertices[bad][:1].mean(1)))
+    if len(centres):
+        raise InputError(message.format(place(centres[0])))
 
 
 def _check_cells(mesh: Triangulation) -> None:
@@ -164,14 +177,18 @@ def _check_cells(mesh: Triangulation) -> None:
 
 
 def _check_facets(mesh: Triangulation) -> None:
-    facets = mesh.facet_numbers
-    crowded = (np.bincount(facets.ravel()) > 2)[facets].any(1)
+    facets = np.sort(mesh.glued[:, facet_corners(mesh.dim)]).reshape(-1, mesh.dim)
+    copies = Directory(mesh.comm, *facets.T)
+
+    def sums(values: Floats) -> Floats:
+        return copies.combine(values.ravel(), np.add).reshape(values.shape)
+
+    crowded = (sums(np.ones(mesh.glued.shape)) > 2).any(1)
     _refuse(mesh, crowded, "more than two cells share a facet near {}. Mesh each region only once.")
     # With its vertices in ascending order, a cell lies on alternate sides of successive facets.
     vertices = mesh.cells[:, : mesh.dim + 1]
     ranks = (vertices[:, :, None] > vertices[:, None]).sum(2)
     swaps = sum(ranks[:, i] > ranks[:, j] for i, j in combinations(range(mesh.dim + 1), 2))
     signs = np.sign(determinant(mesh.geometry.spans)) * (1 - 2 * (swaps % 2))
-    sides = np.bincount(facets.ravel(), (signs[:, None] * (1 - 2 * (ranks % 2))).ravel())
-    overlapping = (np.abs(sides) == 2)[facets].any(1)
+    overlapping = (np.abs(sums(signs[:, None] * (1 - 2 * (ranks % 2)))) == 2).any(1)
     _refuse(mesh, overlapping, "cells overlap or are twisted near {}. Untangle or mesh again.")

@@ -5,9 +5,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from mpi4py import MPI
 
 from fpsolve.arrays import Floats, Ints
+from fpsolve.exchange import Directory
 from fpsolve.meshing.cells import Cells, barycentric_slopes, determinant, edges, facet_corners
+from fpsolve.parallel import Comm, before
 
 if TYPE_CHECKING:
     from fpsolve.meshing.locate import Locator
@@ -22,13 +25,19 @@ class Triangulation:
 
     In a periodic mesh, vertices that are one and the same share their number in `twins`, and the
     facets at which the ends meet are no part of the boundary.
+
+    Each rank of `comm` holds a range of the cells, with their points and their part of each group,
+    and may hold none. What concerns the whole mesh, its boundary included, is collective when it
+    is first asked for.
     """
 
     points: Floats  # (n, d)
     cells: Ints
     facet_groups: dict[str, Ints] = field(default_factory=dict)  # each (k, d): facets' vertices
     cell_groups: dict[str, Ints] = field(default_factory=dict)  # each (k,): rows of `cells`
-    twins: Ints | None = None  # for each point, the first of those that are the same
+    twins: Ints | None = None  # for each point, the least number of those that are the same
+    comm: Comm = field(default_factory=lambda: MPI.COMM_SELF)
+    labels: Ints | None = None  # the points' numbers, rising, if those are not their rows
 
     @property
     def dim(self) -> int:
@@ -38,11 +47,32 @@ class Triangulation:
     def order(self) -> int:
         return 1 if self.cells.shape[1] == self.dim + 1 else 2
 
+    @cached_property
+    def cell_count(self) -> int:
+        return int(self.comm.allreduce(len(self.cells)))
+
+    @cached_property
+    def cell_numbers(self) -> Ints:
+        return before(self.comm, len(self.cells)) + np.arange(len(self.cells))
+
+    @cached_property
+    def point_count(self) -> int:
+        return int(self.comm.allreduce(int(self.point_numbers.max(initial=-1)), MPI.MAX)) + 1
+
+    @property
+    def point_numbers(self) -> Ints:
+        """A point has the same on every rank."""
+        return np.arange(len(self.points)) if self.labels is None else self.labels
+
+    @property
+    def glued_numbers(self) -> Ints:
+        """The same, with one number for all twins."""
+        return self.point_numbers if self.twins is None else self.twins
+
     @property
     def glued(self) -> Ints:
-        """Each cell's vertices, with one number for all twins."""
-        vertices = self.cells[:, : self.dim + 1]
-        return vertices if self.twins is None else self.twins[vertices]
+        """Those of each cell's vertices."""
+        return self.glued_numbers[self.cells[:, : self.dim + 1]]
 
     @cached_property
     def geometry(self) -> Cells:
@@ -51,10 +81,8 @@ class Triangulation:
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
         """The corners of a box around the mesh."""
-        if self.order == 1:
-            return self.points.min(0), self.points.max(0)
-        lower, upper = self.geometry.boxes()
-        return lower.min(0), upper.max(0)
+        lower, upper = (self.points,) * 2 if self.order == 1 else self.geometry.boxes()
+        return extremes(self.comm, lower, upper)
 
     @cached_property
     def locator(self) -> "Locator":
@@ -62,16 +90,43 @@ class Triangulation:
 
         return Locator(self.geometry)
 
+    def find(self, points: Floats, slack: float | None = None) -> Ints:
+        """For points that all ranks pass: the cell of each, on the one rank that has it; else -1.
+
+        A point on a facet gets the cell that the `locator` of the whole mesh would give it.
+        """
+        cells, depths = np.full(len(points), -1), np.full(len(points), -np.inf)
+        if len(self.cells) and len(points):
+            cells, reference = self.locator(points, *[] if slack is None else [slack])
+            least = np.minimum(reference.min(1), np.subtract.reduce(reference, 1, initial=1))
+            depths[cells >= 0] = np.minimum(least, 0)[cells >= 0]
+        deepest = depths.copy()
+        self.comm.Allreduce(MPI.IN_PLACE, deepest, MPI.MAX)
+        ranks = np.where(depths == deepest, self.comm.rank, self.comm.size)
+        self.comm.Allreduce(MPI.IN_PLACE, ranks, MPI.MIN)
+        return np.where(ranks == self.comm.rank, cells, -1)
+
     @cached_property
     def facet_numbers(self) -> Ints:
-        """A number for the facet opposite each vertex of each cell, the same from both sides."""
+        """A number on this rank for the facet opposite each vertex, the same from both sides."""
         facets = np.sort(self.glued[:, facet_corners(self.dim)].reshape(-1, self.dim), axis=1)
         return number_rows(facets).reshape(-1, self.dim + 1)
 
     @cached_property
+    def _rim(self) -> tuple[Ints, Ints, Directory]:
+        """The facets with one cell on this rank, as in `boundary_owners`; and who else has them."""
+        cell, opposite = np.nonzero(
+            np.bincount(self.facet_numbers.ravel())[self.facet_numbers] == 1
+        )
+        facets = np.sort(self.glued[cell[:, None], facet_corners(self.dim)[opposite]])
+        return cell, opposite, Directory(self.comm, *facets.T)
+
+    @cached_property
     def boundary_owners(self) -> tuple[Ints, ...]:
         """For each facet of `boundary`, its cell and that cell's vertex opposite to it."""
-        return np.nonzero(np.bincount(self.facet_numbers.ravel())[self.facet_numbers] == 1)
+        cell, opposite, copies = self._rim
+        alone = copies.combine(np.ones_like(cell), np.add) == 1
+        return cell[alone], opposite[alone]
 
     @cached_property
     def boundary(self) -> Cells:
@@ -114,13 +169,31 @@ class Triangulation:
     @cached_property
     def pieces(self) -> int:
         """The number of parts that share no facet."""
-        from scipy.sparse import coo_array, csgraph
-
         count, sides = self.facet_numbers.shape
-        links = np.arange(count).repeat(sides), count + self.facet_numbers.ravel()
-        size = links[1].max() + 1
-        graph = coo_array((np.ones(count * sides, bool), links), shape=(size, size))
-        return int(csgraph.connected_components(graph, directed=False)[0])
+        links = np.stack([np.arange(count).repeat(sides), count + self.facet_numbers.ravel()])
+        firsts = self.cell_numbers[first_linked(links.max(initial=-1) + 1, links)[:count]]
+        # Each rank's own pieces, and those that they meet, make a small graph.
+        cell, _, copies = self._rim
+        meetings = [firsts[cell], copies.combine(firsts[cell], np.minimum)]
+        links = np.unique(np.hstack([meetings, [np.unique(firsts)] * 2]), axis=1)
+        parts, links = np.unique(np.hstack(self.comm.allgather(links)), return_inverse=True)
+        return len(np.unique(first_linked(len(parts), links)))
+
+
+def extremes(comm: Comm, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+    """The least of the rows of `lower` and the most of those of `upper`, over all ranks."""
+    found = np.stack([lower.min(0, initial=np.inf), -upper.max(0, initial=-np.inf)])
+    comm.Allreduce(MPI.IN_PLACE, found, MPI.MIN)
+    return found[0], -found[1]
+
+
+def first_linked(count: int, links: Ints) -> Ints:
+    """For each item, the first of those to which a chain of links, of shape (2, n), leads."""
+    from scipy.sparse import coo_array, csgraph
+
+    graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(count, count))
+    parts = csgraph.connected_components(graph, directed=False)[1]
+    return np.unique(parts, return_index=True)[1][parts]
 
 
 def number_rows(rows: Ints) -> Ints:

@@ -6,8 +6,8 @@ import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.meshing.guide import Guide, balanced_inverse, covariance
-from fpsolve.meshing.periodic import first_linked
 from fpsolve.meshing.region import Region
+from fpsolve.meshing.triangulation import first_linked
 from fpsolve.particles.cloud import COUNT, MOST_STEPS
 from fpsolve.particles.tracer import LONGEST, Tracer
 from fpsolve.problem.equation import Equation

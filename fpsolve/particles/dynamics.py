@@ -70,9 +70,10 @@ class Dynamics:
         def draw(particles: Ints, attempt: int, needed: int) -> Floats:
             return uniforms(particles, attempt, needed, seed)
 
-        with together(self.comm):
-            for batch in batches(len(mine), BLOCK * (1 + dim // 4)):
-                numbers = first + np.arange(batch.start * BLOCK, batch.stop * BLOCK)
+        # A sampler may be collective, so every rank calls it as often.
+        for batch in batches(max(self.comm.allgather(len(mine))), BLOCK * (1 + dim // 4)):
+            with together(self.comm):
+                numbers = first + np.arange(batch.start * BLOCK, min(batch.stop, len(mine)) * BLOCK)
                 points = sampler(numbers + MOST_PARTICLES, draw)
                 self._bring_inside(points)
                 blocks[batch] = points.reshape(-1, BLOCK, dim).swapaxes(1, 2)

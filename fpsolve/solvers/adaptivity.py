@@ -4,7 +4,7 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 from fpsolve.arrays import Floats
@@ -64,7 +64,7 @@ class Refiner(ABC):
 
     @abstractmethod
     def improve(self, finding: Finding) -> str | None:
-        """Go on to the next plan, or say why there is none. The shares are of all the cells."""
+        """Go on to the next plan, or say why there is none."""
 
     def solve[E](self, task: Task[E]) -> Outcome[E]:
         numerics = self.numerics
@@ -104,7 +104,7 @@ class Refiner(ABC):
             elif _has_stalled(history):
                 limit = "refining no longer helps"
             else:
-                limit = self.improve(replace(finding, shares=space.collect(finding.shares)))
+                limit = self.improve(finding)
             if limit is not None:
                 break
         else:

@@ -130,7 +130,7 @@ class Equilibrium:
         reduction: Reduction | Balance
         if isinstance(operator, MeshOperator):
             partition = operator.space.partition
-            if partition.whole.pieces > 1:
+            if partition.mesh.pieces > 1:
                 return np.zeros(space.owned), 0.0
             lowest = min(space.comm.allgather(space.sample(landscape).min(initial=np.inf)))
             heights = landscape.energy(partition.cells.vertices)

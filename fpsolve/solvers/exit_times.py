@@ -9,6 +9,7 @@ import mpmath
 import numpy as np
 
 from fpsolve.arrays import Field, Floats
+from fpsolve.parallel import total
 from fpsolve.problem.problem import Start
 from fpsolve.solvers.network import Network, logarithm, solved
 from fpsolve.solvers.points import probe_loads, value_shares
@@ -113,13 +114,11 @@ class ExitTimes(RareTask):
         space, landscape = generator.space, generator.space.equation.landscape
         if not generator.tilted or landscape is None:
             return generator, -np.inf
-        inside = (
-            self.probes[space.partition.whole.locator.contains(self.probes)]
-            if len(self.probes)
-            else self.probes
-        )
+        mesh = space.partition.mesh
+        inside = self.probes[total(space.comm, mesh.find(self.probes) >= 0) > 0]
         top = max(highest / landscape.temperature, generator.heights(inside).max(initial=-np.inf))
-        lowest = np.nanmin(generator.heights(space.partition.whole.points))
+        heights = generator.heights(mesh.points)
+        lowest = min(space.comm.allgather(np.fmin.reduce(heights, initial=np.inf)))
         if wells or not LONG_WAY < top - lowest < np.inf:
             return generator, top
         operator = generator.operator.confined(top * landscape.temperature, self.numerics.tolerance)

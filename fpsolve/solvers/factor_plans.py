@@ -143,8 +143,7 @@ class Planner:
         if plan.kept is None:
             if may_raise and decay < 0.5 and gains.mean() > 0.2:
                 return raised
-            shares, metric = np.zeros(len(gains)), self._metric(plan)
-            shares[factor.space.partition.numbers] = decay**-gains - 0.9
+            shares, metric = decay**-gains - 0.9, self._metric(plan)
             goal, limit = max(len(gains) / (decay**-gains).sum(), 0.03), 4 * len(gains) + 20
             mesh = refine_to_goal(plan.mesh, shares, metric, degree, min(goal, 0.7), limit)
             return plan if mesh is plan.mesh else replace(plan, mesh=mesh)

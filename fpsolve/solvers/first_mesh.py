@@ -9,6 +9,7 @@ from fpsolve.meshing.cells import edges
 from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.guide import Guide
 from fpsolve.meshing.refinement import refine
+from fpsolve.meshing.sharing import balanced
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.spaces.size import unknowns
 
@@ -72,18 +73,19 @@ def refine_around(
         excess = longest / limit
         wanted = np.clip(mesh.dim * np.log2(np.maximum(excess, 1e-3)), 0, mesh.dim).round()
         levels = np.zeros(len(mesh.cells), np.int64)
-        np.maximum.at(levels, cells, wanted.astype(np.int64))
+        np.maximum.at(levels, cells[cells >= 0], wanted[cells >= 0].astype(np.int64))
         finer = refine(mesh, levels, guide.metric)[0]
-        if finer is mesh or len(finer.cells) > most_cells:
+        if finer is mesh or finer.cell_count > most_cells:
             break
-        mesh = finer
+        mesh = balanced(finer)
     return mesh
 
 
 def edges_at(mesh: Triangulation, points: Floats, precisions: Floats) -> tuple[Ints, Floats]:
-    """Each point's cell, and that cell's longest edge in standard deviations; zero outside."""
-    cells = mesh.locator(points)[0]
-    ends = mesh.geometry.vertices[cells][:, edges(mesh.dim)]
+    """Each point's cell on this rank, and its longest edge in standard deviations; else zero."""
+    cells, longest = mesh.find(points), np.zeros(len(points))
+    here = cells >= 0
+    ends = mesh.geometry.vertices[cells[here]][:, edges(mesh.dim)]
     sides = ends[:, :, 1] - ends[:, :, 0]
-    longest = np.sqrt(np.abs(np.vecdot(sides @ precisions, sides)).max(1))
-    return cells, np.where(cells >= 0, np.nan_to_num(longest, nan=0), 0)
+    longest[here] = np.sqrt(np.abs(np.vecdot(sides @ precisions[here], sides)).max(1))
+    return cells, np.nan_to_num(longest, nan=0)

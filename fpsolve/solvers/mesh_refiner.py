@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fpsolve.arrays import Floats
 from fpsolve.errors import InputError
+from fpsolve.exchange import Route
 from fpsolve.memory import require_memory
 from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.guide import Guide
-from fpsolve.meshing.periodic import FEWEST_CELLS, glue
+from fpsolve.meshing.periodic import FEWEST_CELLS
+from fpsolve.meshing.sharing import balanced, spread
 from fpsolve.meshing.triangulation import Triangulation
-from fpsolve.parallel import Comm
+from fpsolve.parallel import Comm, exact_total
 from fpsolve.solvers import first_mesh
 from fpsolve.solvers.adaptivity import AIM, Finding, Refiner
 from fpsolve.solvers.marking import refine_to_goal
@@ -59,15 +62,17 @@ class MeshRefiner(Refiner):
         # Fitting comes last in each round, so that its slivers do not pile up.
         mesh, self._ancestors = self._preparation.fit(plan.mesh, inside=self.numerics.adapt)
         self._meshed, degree, memory = plan.mesh, self._highest(plan.degree), self.numerics.memory
-        method = size.choose_method(self.dim, len(mesh.cells), degree, memory, self.comm.size)
+        method = size.choose_method(self.dim, mesh.cell_count, degree, memory, self.comm.size)
         method = replace(method, overrides=self.numerics.petsc)
         if mesh is not plan.mesh:
             method = method.factors_first()
-        partition = Partition(mesh, self.comm, self._preparation.outlets(mesh, plan.cut))
+            mesh = balanced(mesh)
+        partition = Partition(mesh, self._preparation.outlets(mesh, plan.cut))
         return MeshSpace(self.equation, partition, plan.degree, method)
 
     def improve(self, finding: Finding) -> str | None:
-        shares = np.bincount(self._ancestors, finding.shares, len(self._plan.mesh.cells))
+        route = Route.to_ranges(self.comm, len(finding.shares), len(self._ancestors))
+        shares = np.bincount(self._ancestors, route.forth(finding.shares))
         following = self._following(self._plan, replace(finding, shares=shares))
         if isinstance(following, str):
             return following
@@ -96,9 +101,10 @@ class MeshRefiner(Refiner):
         require_memory(
             self._bytes(cells, degree), numerics.memory, f"{what}, at degree {degree},", cure
         )
-        cut = None if isinstance(domain, Triangulation) else domain
-        mesh = domain if isinstance(domain, Triangulation) else domain.mesh(counts or [])
-        mesh = mesh if cut is None else glue(mesh, self._periodic)
+        if isinstance(domain, Triangulation):
+            cut, mesh = None, spread(domain, self.comm)
+        else:
+            cut, mesh = domain, domain.mesh(counts or [], self.comm, self._periodic)
         cheap = 4 * first_mesh.CHEAP_UNKNOWNS[dim] / size.unknowns(dim, 1, degree)
         most = min(cheap, self._most_cells(degree) / 2)
         if guide is not None and numerics.adapt and cells < most:
@@ -113,16 +119,14 @@ class MeshRefiner(Refiner):
 
     def _following(self, plan: _Plan, finding: Finding) -> _Plan | str:
         """The next plan, or why there is none."""
-        numerics, cells = self.numerics, len(plan.mesh.cells)
+        numerics, cells = self.numerics, plan.mesh.cell_count
         if finding.wider is not None:
             return self._begin(finding.wider)
         preferred = first_mesh.preferred_degree(self.dim, numerics.tolerance)
         highest = preferred if numerics.adapt else HIGHEST_DEGREE[self.dim]
         may_raise = numerics.degree is None and plan.degree < highest
         fits = cells <= self._most_cells(plan.degree + 1)
-        singular = (
-            finding.shares[self._preparation.singular(plan.mesh)].sum() > finding.shares.sum() / 5
-        )
+        singular = self._is_singular(plan.mesh, finding.shares)
         near = finding.error * (0.8 if singular else finding.decay) < 0.8 * numerics.tolerance
         if numerics.degree is None and near and fits and plan.degree <= preferred:
             return replace(plan, degree=plan.degree + 1)
@@ -139,7 +143,7 @@ class MeshRefiner(Refiner):
             mesh = self._preparation.sharpen(
                 mesh, finding.metric, math.ceil(-math.log2(goal)) - 1, most
             )
-        growth = len(mesh.cells) / cells
+        growth = mesh.cell_count / cells
         if (
             may_raise
             and fits
@@ -150,7 +154,14 @@ class MeshRefiner(Refiner):
             return replace(plan, degree=plan.degree + 1)
         if growth < 1.05 and most < 1.2 * cells:
             return "the memory budget"
-        return replace(plan, mesh=mesh) if growth > 1 else "refining no longer helps"
+        return replace(plan, mesh=balanced(mesh)) if growth > 1 else "refining no longer helps"
+
+    def _is_singular(self, mesh: Triangulation, shares: Floats) -> bool:
+        """Whether much of the error is at the singular points."""
+        shares = np.nan_to_num(shares, nan=0, posinf=1e300)
+        shares = shares / max(self.comm.allgather(shares.max(initial=1e-300)))
+        there = exact_total(self.comm, shares[self._preparation.singular(mesh)])
+        return there > exact_total(self.comm, shares) / 5
 
     def _highest(self, degree: int) -> int:
         """A solve is checked by another at the next degree."""

@@ -1,11 +1,13 @@
 """What a mesh needs for an equation's walls and coefficients, whatever the density may be."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats, Ints
 from fpsolve.errors import InputError
+from fpsolve.exchange import Directory
 from fpsolve.meshing.boundary import facet_labels, wall_seams
 from fpsolve.meshing.cells import Cells, quadrature
 from fpsolve.meshing.cut import Cut
@@ -14,7 +16,9 @@ from fpsolve.meshing.patches import Patches
 from fpsolve.meshing.refinement import fit, refine
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.rules import changes_sign
-from fpsolve.meshing.triangulation import Triangulation
+from fpsolve.meshing.sharing import balanced, search_in_blocks
+from fpsolve.meshing.triangulation import Triangulation, extremes
+from fpsolve.parallel import Comm, anywhere
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
 from fpsolve.spaces.operator import CUT
@@ -75,13 +79,11 @@ class Preparation:
             formula, hidden = self._hidden(mesh, degree, tolerance)
             if formula is None:
                 return mesh
-            finer, where = (
-                refine(mesh, mesh.dim * hidden, metric)[0],
-                mesh.geometry.centres()[hidden.argmax()],
-            )
-            if finer is mesh or len(finer.cells) > most:
+            finer = refine(mesh, mesh.dim * hidden, metric)[0]
+            where = np.vstack(mesh.comm.allgather(mesh.geometry[hidden > 0][:1].centres()))[0]
+            if finer is mesh or finer.cell_count > most:
                 break
-            mesh = finer
+            mesh = balanced(finer)
         assert formula is not None
         raise InputError(
             f"{formula.key}: near {formula.where(where)} it has a "
@@ -92,17 +94,21 @@ class Preparation:
         self, mesh: Triangulation, metric: Floats, degree: int, tolerance: float, most: float
     ) -> Triangulation:
         """Towards the singular points, by as much as they usually need."""
-        if not (singular := self.singular(mesh)).any():
+        if not anywhere(mesh.comm, singular := self.singular(mesh)):
             return mesh
         # The error goes as the size of the cells there, but at a source in 3D as its root.
         wanted = tolerance * degree / 2
         wanted = wanted**2 if mesh.dim == 3 and self._sources else wanted
         fitted, extent = self.fit(mesh, inside=False)[0], np.ptp(mesh.bounds, axis=0)
-        outlets = (fitted.boundary.vertices[rows] for rows in self.outlets(fitted, None).values())
-        spans = [(np.ptp(each, axis=(0, 1)) / extent).max() for each in outlets if len(each)]
+        spans = []
+        for rows in self.outlets(fitted, None).values():
+            vertices = fitted.boundary.vertices[rows].reshape(-1, mesh.dim)
+            lower, upper = extremes(mesh.comm, vertices, vertices)
+            spans += [((upper - lower) / extent).max()] * bool(lower[0] < np.inf)
         wanted *= min(1.0, 5 * min(spans, default=1.0))
         sizes = np.ptp(mesh.geometry.vertices[singular], axis=1) / extent
-        return self.sharpen(mesh, metric, int(np.log2(sizes.max() / wanted)), most)
+        largest = max(mesh.comm.allgather(sizes.max(initial=0)))
+        return self.sharpen(mesh, metric, int(np.log2(largest / wanted)), most)
 
     def sharpen(
         self, mesh: Triangulation, metric: Floats, times: int, most: float
@@ -110,9 +116,9 @@ class Preparation:
         """Halve the cells at the singular points so many times."""
         for _ in range(times):
             finer = refine(mesh, mesh.dim * self.singular(mesh), metric)[0]
-            if len(finer.cells) > most:
+            if finer.cell_count > most:
                 break
-            mesh = finer
+            mesh = balanced(finer)
         return mesh
 
     def singular(self, mesh: Triangulation) -> Bools:
@@ -123,66 +129,79 @@ class Preparation:
         return np.bincount(ancestors, self._singular(fitted), len(mesh.cells)) > 0
 
     def _singular(self, mesh: Triangulation) -> Bools:
-        touched = np.zeros(len(mesh.points), bool)
         absorbs = np.array([*(wall.kind == "absorbing" for wall in self.equation.walls), False])
         absorbs = absorbs[facet_labels(self.equation, self.region, mesh)]
-        vertices = (
-            mesh.boundary_vertices if mesh.twins is None else mesh.twins[mesh.boundary_vertices]
-        )
+        vertices = mesh.glued_numbers[mesh.boundary_vertices].ravel()
         # For each vertex and each kind of facet at it: their number, normals and centres.
-        sums, each = np.zeros((2, len(mesh.points), 1 + 2 * mesh.dim)), np.ones((len(absorbs), 1))
-        rows = np.hstack([each, mesh.normals, mesh.boundary.centres()])
-        np.add.at(sums, (1 * absorbs[:, None], vertices), rows[:, None])
-        rim = np.flatnonzero(sums[..., 0].all(0))
-        normals, centres = np.split(sums[:, rim, 1:] / sums[:, rim, :1], 2, axis=-1)
+        rows = np.hstack([np.ones((len(absorbs), 1)), mesh.normals, mesh.boundary.centres()])
+        kinds = np.column_stack([~absorbs, absorbs])[..., None] * rows[:, None]
+        sums = Directory(mesh.comm, vertices).combine(kinds.repeat(mesh.dim, 0), np.add)
+        sums = sums[rim := sums[..., 0].all(1)].swapaxes(0, 1)
+        normals, centres = np.split(sums[..., 1:] / sums[..., :1], 2, axis=-1)
         flat = np.vecdot(*normals) > 0.05
-        touched[rim] = flat | (np.vecdot(centres[1] - centres[0], normals[0]) > 0)
-        singular = touched[mesh.glued].any(1)
+        touched = vertices[rim][flat | (np.vecdot(centres[1] - centres[0], normals[0]) > 0)]
         if self._sources:
-            cells = mesh.locator(np.array(self._sources))[0]
-            near = mesh.glued[cells[cells >= 0]]
-            singular |= np.isin(mesh.glued, near).any(1)
-        return singular
+            cells = mesh.find(np.array(self._sources))
+            touched = np.append(touched, mesh.glued[cells[cells >= 0]])
+        return _at_any(mesh.comm, mesh.glued, touched)
 
     def _hidden(
         self, mesh: Triangulation, degree: int, tolerance: float
     ) -> tuple[Formula | None, Ints]:
         """The first formula with an unseen feature, and a 1 for each cell that has it."""
-        cells, seen_at = mesh.geometry, quadrature(mesh.dim, 2 * degree + 1)[0]
+        comm, cells, seen_at = mesh.comm, mesh.geometry, quadrature(mesh.dim, 2 * degree + 1)[0]
         for equation in map(self.equation.at, self._times):
             pushes = [*equation.forces, *equation.diffusion, equation.killing]
             if all(each.uniform for each in pushes) and not (self._wall_seams or self._rare):
                 continue
             sizes = np.ptp(cells.vertices, axis=1)
             diffusion = equation.diffusivities(cells.centres())
-            pace = (diffusion / sizes**2).max(1)
+            pace, largest = (
+                (diffusion / sizes**2).max(1),
+                max(comm.allgather(diffusion.max(initial=0))),
+            )
             # What is too weak to matter: a drift, a change in D and a death rate.
             scales = [
                 *(pace * sizes.T / 10),
-                *[diffusion.max() / 100] * mesh.dim**2,
+                *[np.full(len(cells), largest / 100)] * mesh.dim**2,
                 pace * tolerance,
             ]
             if self._rare:
                 pushes += [equation.energy, *self._sets]
-                scales += [(equation.kT or diffusion.max()) / 10] * (1 + len(self._sets))
+                scales += [np.full(len(cells), (equation.kT or largest) / 10)] * (
+                    1 + len(self._sets)
+                )
             for formula, scale in zip(pushes, scales, strict=True):
                 hidden = np.zeros(len(cells), bool)
-                if not formula.tabulated:
-                    for points in (seen_at, 0.99 * seen_at):  # one may hit a peak by chance
-                        hidden |= hidden_features(formula, cells, points, scale)
-                    # A pole on a wall is felt from afar, and no mesh would come to its end.
-                    hidden[hidden] = ~_has_pole(formula, cells[hidden])
+                if not formula.tabulated and not formula.uniform:
+                    hidden = search_in_blocks(
+                        comm, partial(_unseen, formula, seen_at), cells, scale
+                    )
                 for seam in formula.steps:
-                    hidden |= _stray(seam, cells, mesh.glued)
-                if hidden.any():
+                    hidden |= _stray(comm, seam, cells, mesh.glued)
+                if anywhere(comm, hidden):
                     return formula, 1 * hidden
             for seam in self._wall_seams:
-                owners = mesh.boundary_owners[0][
-                    _stray(seam, mesh.boundary, mesh.boundary_vertices)
-                ]
-                if len(owners):
-                    return seam, 1 * np.isin(np.arange(len(cells)), owners)
+                stray = _stray(
+                    comm, seam, mesh.boundary, mesh.point_numbers[mesh.boundary_vertices]
+                )
+                if anywhere(comm, stray):
+                    return seam, 1 * np.isin(np.arange(len(cells)), mesh.boundary_owners[0][stray])
         return None, np.zeros(0, np.int64)
+
+
+def _at_any(comm: Comm, vertices: Ints, marked: Ints) -> Bools:
+    """Which rows of `vertices` have one that any rank has marked."""
+    own, rows = np.unique(vertices, return_inverse=True)
+    return Directory(comm, own).combine(np.isin(own, marked), np.logical_or)[rows].any(1)
+
+
+def _unseen(formula: Formula, seen_at: Floats, cells: Cells, scale: Floats) -> Bools:
+    hidden = hidden_features(formula, cells, seen_at, scale)
+    hidden |= hidden_features(formula, cells, 0.99 * seen_at, scale)  # one may hit a peak by chance
+    # A pole on a wall is felt from afar, and no mesh would come to its end.
+    hidden[hidden] = ~_has_pole(formula, cells[hidden])
+    return hidden
 
 
 def _has_pole(formula: Formula, cells: Cells) -> Bools:
@@ -194,14 +213,16 @@ def _has_pole(formula: Formula, cells: Cells) -> Bools:
     return ~(np.abs(formula(corners)) <= bounds).all(1)
 
 
-def _stray(seam: Formula, cells: Cells, vertices: Ints) -> Bools:
+def _stray(comm: Comm, seam: Formula, cells: Cells, vertices: Ints) -> Bools:
     """The cells with a part of the seam that no vertex near them shows."""
     if seam.uniform:
         return np.zeros(len(cells), bool)
     values = seam(cells.vertices)
     crossed = changes_sign(values)
     # A vertex on the seam shows it too, if there are others on both sides.
-    signs = np.zeros((2, vertices.max() + 1), bool)
-    for side, beyond in zip(signs, (values.min(1) < 0, values.max(1) > 0), strict=True):
-        side[vertices[beyond & (crossed | (values == 0).any(1))]] = True
-    return hidden_seams(seam, cells) & ~signs.all(0)[vertices].any(1)
+    own, rows = np.unique(vertices, return_inverse=True)
+    signs = np.zeros((len(own), 2), bool)
+    for side, beyond in zip(signs.T, (values.min(1) < 0, values.max(1) > 0), strict=True):
+        side[rows[beyond & (crossed | (values == 0).any(1))]] = True
+    shown = Directory(comm, own).combine(signs, np.logical_or).all(1)[rows].any(1)
+    return search_in_blocks(comm, lambda some, _: hidden_seams(seam, some), cells, values) & ~shown

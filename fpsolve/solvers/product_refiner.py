@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from mpi4py import MPI
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError
@@ -101,6 +101,7 @@ class ProductRefiner(Refiner):
         return ProductSpace(self.equation, self.region, factors, iteration, self.comm)
 
     def improve(self, finding: Finding) -> str | None:
+        finding = replace(finding, shares=self.space.collect(finding.shares))
         limit = self._refine(finding) if finding.error > self.numerics.tolerance else None
         if finding.wider is None:
             return limit
@@ -166,7 +167,7 @@ class ProductRefiner(Refiner):
     def _factor(self, plan: FactorPlan, known: dict[FactorPlan, Factor]) -> Factor:
         """On the same partition, a task can reuse the work of its second opinion."""
         same = (f.space.partition for other, f in known.items() if other.mesh is plan.mesh)
-        partition = next(same, None) or Partition(plan.mesh, MPI.COMM_SELF)
+        partition = next(same, None) or Partition(plan.mesh)
         return Factor(MeshSpace(self.equation, partition, plan.degree, Method()), plan.axes)
 
     def _bytes(self, plans: Sequence[FactorPlan]) -> float:

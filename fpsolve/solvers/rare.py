@@ -80,18 +80,18 @@ class RareTask(ABC):
                 generator.operator, space.vertices_near(first), self.numerics.tolerance / 1000, held
             ) as found:
                 return found.pins
-        partition, mesh = space.partition, space.partition.whole
-        vertices, drained = mesh.glued[partition.numbers], np.zeros(len(mesh.points))
+        partition, mesh = space.partition, space.partition.mesh
+        vertices, drained = mesh.cells[:, : mesh.dim + 1], np.zeros(len(mesh.points), bool)
         if held is not None:
-            drained[vertices[space.numbering.gather(held)[:, : mesh.dim + 1] > 0]] = 1
+            drained[vertices[space.numbering.gather(held)[:, : mesh.dim + 1] > 0]] = True
         for sink, (cells, opposite) in partition.outlets.items():
             if equation.exits[sink].rate is None:
-                drained[vertices[cells][np.arange(mesh.dim + 1) != opposite[:, None]]] = 1
+                drained[vertices[cells][np.arange(mesh.dim + 1) != opposite[:, None]]] = True
         heights = np.nan_to_num(
             generator.heights(mesh.points), nan=1e300, posinf=1e300, neginf=-1e300
         )
-        wells = deep_wells(mesh, heights, total(space.comm, drained) > 0, DEEP)
-        loads = [space.peak(1.0 * (vertices == well)) for well in wells.tolist()]
+        wells = deep_wells(mesh, heights, drained, DEEP)
+        loads = [space.peak(1.0 * (mesh.glued == well)) for well in wells.tolist()]
         return np.reshape(loads, (len(loads), space.owned))
 
     def _solve(self, space: Space, cut: Cut | None) -> Answer:

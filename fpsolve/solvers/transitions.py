@@ -82,18 +82,18 @@ class Transitions(RareTask):
 
 def _members(space: MeshSpace, region: Region) -> tuple[Floats, Floats]:
     """A 1 at each of a set's nodes; and the volume in each cell that is on the wrong side."""
-    partition, mesh, missed = space.partition, space.partition.whole, np.zeros(len(space.weights))
+    partition, mesh, missed = space.partition, space.partition.mesh, np.zeros(len(space.weights))
     inside, on_wall = np.zeros(len(mesh.cells), bool), np.zeros(len(mesh.boundary), bool)
     if isinstance(region, Formula):
         inside, on_wall = (region(each.centres()) != 0 for each in (mesh.geometry, mesh.boundary))
         with together(space.comm):
             values = sampled(Stack.of([region]), space.element, partition.cells, space.points)
-        missed = np.abs(np.vecdot(values[..., 0] - inside[partition.numbers, None], space.weights))
+        missed = np.abs(np.vecdot(values[..., 0] - inside[:, None], space.weights))
     elif region in mesh.cell_groups:
         inside[mesh.cell_groups[region]] = True
     else:
         on_wall[mesh.on_boundary(mesh.facet_groups[region])] = True
-    held: Bools = inside[partition.numbers, None].repeat(space.element.size, 1)
+    held: Bools = inside[:, None].repeat(space.element.size, 1)
     cells, opposite = partition.facets(on_wall & ~inside[mesh.boundary_owners[0]])
     np.logical_or.at(held, cells, barycentric(space.element.nodes).T[opposite] < 1e-12)
     return np.sign(space.numbering.scatter(held.astype(float))), missed

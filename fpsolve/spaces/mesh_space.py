@@ -181,9 +181,6 @@ class MeshSpace(Space):
     def by_cell(self, values: Floats) -> Floats:
         return np.vecdot(values, self.weights)
 
-    def collect(self, by_cell: Floats) -> Floats:
-        return self.partition.collect(by_cell)
-
     @cached_property
     def cell_volumes(self) -> Floats:
         return self.weights.sum(1)
@@ -191,8 +188,11 @@ class MeshSpace(Space):
     def around(self, vector: Floats, places: Floats) -> Floats:
         from fpsolve.meshing.locate import NEAR_WALL  # numba is slow to import
 
-        cells = self.partition.whole.locator(places, NEAR_WALL)[0]
-        return self.collect(self.by_cell(self.values(vector)))[cells[cells >= 0]]
+        cells, found = self.partition.mesh.find(places, NEAR_WALL), np.zeros((2, len(places)))
+        found[0, cells >= 0] = self.by_cell(self.values(vector))[cells[cells >= 0]]
+        found[1] = cells >= 0
+        masses, inside = total(self.comm, found)
+        return masses[inside > 0]
 
     def detail(self, values: Floats) -> Detail:
         (typical, decay), volumes = roughness(self.element, values), self.cell_volumes

@@ -117,10 +117,6 @@ class Space(ABC):
         """The cells' parts in the integral."""
 
     @abstractmethod
-    def collect(self, by_cell: Floats) -> Floats:
-        """Numbers on this rank's cells, as one array over all."""
-
-    @abstractmethod
     def moments(self, values: Floats) -> tuple[float, Floats, Floats]:
         """The mass, mean and covariance."""
 

@@ -69,7 +69,7 @@ def _read_domain(
 ) -> tuple[Floats | None, list[Part]]:
     """The ends of a box around it, unless a table is to give those; and its meshes."""
     ends, parts = np.empty((0, 2)), []
-    read = cache(lambda path: on_root(comm, lambda: _read_mesh(path)))
+    read = cache(lambda path: _read_mesh(path, comm))
     for factor in domain.factors if isinstance(domain, Product) else [domain]:
         if isinstance(factor, Mesh):
             mesh = read(Path(factor.path))
@@ -91,11 +91,11 @@ def _among(periodic: tuple[int, ...], axes: list[int]) -> tuple[int, ...]:
     return tuple(axes.index(axis) for axis in periodic if axis in axes)
 
 
-def _read_mesh(path: Path) -> Triangulation:
+def _read_mesh(path: Path, comm: Comm) -> Triangulation:
     from fpsolve.meshing.read import read_mesh  # meshio is slow to import
 
     try:
-        return read_mesh(path)
+        return read_mesh(path, comm)
     except InputError as error:
         raise InputError(f"domain.mesh: {error}") from None
 

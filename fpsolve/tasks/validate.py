@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Floats, Ints
 from fpsolve.errors import InputError
 from fpsolve.parallel import on_root, one_thread
 from fpsolve.spaces.histogram import Binned, Subcells
@@ -19,6 +19,7 @@ from fpsolve.tasks.marginal_tests import FEWEST_FOR_SPREAD, MarginalBins
 from fpsolve.validation.chi_square import Mean, Test, Validation, compare
 
 FEWEST_PARTICLES = 100
+MOST_GROUPS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,18 +91,32 @@ class Validator:
             self._subcells[space] = Subcells(space, about)
         subcells = self._subcells[space]
         chances, counts = subcells.integrals(density.vector), subcells.count(snapshot.local)
-        parts = comm.gather(
-            (subcells.vertices.mean(1), chances, _errors(density, chances, subcells), counts)
-        )
+        rows = np.column_stack([chances, _errors(density, chances, subcells), counts])
+        parts = comm.gather(_in_groups(subcells, rows))
 
         def judge() -> Test:
-            centres, *columns = map(np.concatenate, zip(*parts or [], strict=True))
-            order = np.lexsort(centres.T.astype(np.float32))  # as on any other number of ranks
-            rows = np.vstack([np.column_stack(columns)[order], *_losses(density, snapshot)])
+            groups, sums = map(np.concatenate, zip(*parts or [], strict=True))
+            sums = np.column_stack([np.bincount(groups, column) for column in sums.T])
+            centres = sums[:, 4:] / sums[:, 3:4]
+            order = np.lexsort(centres.T.astype(np.float32))  # so that rounding decides no tie
+            rows = np.vstack([sums[order, :3], *_losses(density, snapshot)])
             means = _means(density, snapshot)
             return compare(snapshot.time, centres[order], rows, self._count, means)
 
         return Histogram([Binned(subcells, chances, counts / self._count)], on_root(comm, judge))
+
+
+def _in_groups(subcells: Subcells, rows: Floats) -> tuple[Ints, Floats]:
+    """Runs of subcells, which are compact, and few enough for one rank whatever the mesh.
+
+    Gives their numbers, and this rank's sums of the rows, of ones and of the centres.
+    """
+    partition, each = subcells.space.partition, subcells.per_cell
+    numbers = (partition.numbers[:, None] * each + np.arange(each)).ravel()
+    length = -(-partition.cell_count * each // MOST_GROUPS)
+    groups, starts = np.unique(numbers // length, return_index=True)
+    columns = np.column_stack([rows, np.ones(len(rows)), subcells.vertices.mean(1)])
+    return groups, np.add.reduceat(columns, starts)
 
 
 def _losses(density: Density, snapshot: Snapshot) -> list[tuple[float, float, float]]:

@@ -5,7 +5,7 @@ import numpy as np
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.parallel import share
-from fpsolve.spaces.product.layout import contract
+from fpsolve.spaces.product.layout import Layout, contract
 from fpsolve.spaces.product.space import ProductSpace
 
 
@@ -35,14 +35,17 @@ class Hexahedra:
 
     def values_and_slopes(self, vector: Floats) -> tuple[Floats, Floats]:
         """At the points; the slopes are the nearest continuous ones. Collective."""
-        whole = self._space.layout.gathered(vector)
-        tensors = [whole, *(contract(each, whole, n) for n, each in enumerate(self._slopes))]
-        values, *slopes = (_at(self._values, tensor).ravel() for tensor in tensors)
-        return values, np.column_stack(slopes)
+        layout = self._space.layout
+        slopes = (
+            layout.apply([each if axis == n else None for axis in range(3)], vector)
+            for n, each in enumerate(self._slopes)
+        )
+        values, *rest = (_at(layout, self._values, each).ravel() for each in (vector, *slopes))
+        return values, np.column_stack(rest)
 
 
 def hexahedral_function(space: ProductSpace, vector: Floats) -> "dolfinx.fem.Function":
-    vertices, whole = _vertices(space), space.layout.gathered(vector)
+    vertices = _vertices(space)
     counts, kind = [len(each) - 1 for each in vertices], dolfinx.mesh.CellType.hexahedron
     mesh = dolfinx.mesh.create_box(space.comm, [np.zeros(3), np.array(counts, float)], counts, kind)
     functions = dolfinx.fem.functionspace(mesh, ("Lagrange", space.degree))
@@ -54,7 +57,7 @@ def hexahedral_function(space: ProductSpace, vector: Floats) -> "dolfinx.fem.Fun
         tables.append(factor.table_at(np.interp(steps, np.arange(len(ends)), ends)[:, None]))
         indices.append(index)
     function = dolfinx.fem.Function(functions, name="density")
-    function.x.array[:] = _at(tables, whole)[tuple(indices)]
+    function.x.array[:] = _at(space.layout, tables, vector)[tuple(indices)]
     for ends, x in zip(vertices, mesh.geometry.x.T, strict=True):
         x[:] = ends[x.round().astype(int)]
     return function
@@ -68,8 +71,11 @@ def _dense(matrix: object) -> Floats:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()  # type: ignore[attr-defined]
 
 
-def _at(tables: list[Floats], tensor: Floats) -> Floats:
-    for axis, table in enumerate(tables):
+def _at(layout: Layout, tables: list[Floats], vector: Floats) -> Floats:
+    """Each rank has its own tables, and fetches only the planes that its first one uses."""
+    used = np.flatnonzero(abs(tables[0]).sum(0))
+    tensor = layout.planes(vector, used)
+    for axis, table in enumerate([tables[0][:, used], *tables[1:]]):
         tensor = contract(table, tensor, axis)
     return tensor
 

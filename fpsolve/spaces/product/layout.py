@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Floats, Ints
+from fpsolve.exchange import Route
 from fpsolve.meshing.patches import batches
 from fpsolve.parallel import Comm, share
 
@@ -99,6 +100,13 @@ class Layout:
         """The whole of it, on every rank."""
         parts = self.comm.allgather(tensor.reshape(self.local))
         return np.concatenate(parts).reshape(self.shape)
+
+    def planes(self, tensor: Floats, wanted: Ints) -> Floats:
+        """On each rank, the part with its own rising indices along the first factor."""
+        firsts = np.arange(self.rows.start, self.rows.stop) // math.prod(self.left[1:])
+        ranks, rows = np.nonzero([np.isin(firsts, each) for each in self.comm.allgather(wanted)])
+        found = Route(self.comm, ranks).forth(self.as_matrix(tensor)[rows])
+        return found.reshape(len(wanted), *self.shape[1:])
 
     def to_columns(self, tensor: Floats) -> Floats:
         """In the shape of the left factors, then this rank's columns."""

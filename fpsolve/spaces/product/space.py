@@ -187,6 +187,7 @@ class ProductSpace(Space):
         return np.concatenate(by_factor)[mine.start : mine.stop]
 
     def collect(self, by_cell: Floats) -> Floats:
+        """Numbers on this rank's rows, as one array over the cells of all the factors."""
         return np.concatenate(self.comm.allgather(by_cell))
 
     @cached_property

@@ -97,12 +97,12 @@ def _outlets(
         return factor.facet_rule(*partition.facets(chosen))
 
     if not region.boxed[axis]:
-        labels = mesh_labels(equation, partition.whole)
+        labels = mesh_labels(equation, partition.mesh)
         for sink, wall in enumerate(equation.exits):
             if (chosen := labels == equation.walls.index(wall)).any():
                 yield sink, rule(chosen), None
         return
-    ends, open_ = (partition.whole.normals[:, 0] > 0).astype(int), np.zeros(2, bool)
+    ends, open_ = (partition.mesh.normals[:, 0] > 0).astype(int), np.zeros(2, bool)
     if cut is not None and (open_ := cut.open[axis]).any():
         yield CUT, rule(open_[ends]), None
     for end in ends.tolist() if equation.exits else ():

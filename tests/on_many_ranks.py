@@ -1,0 +1,128 @@
+"""For `test_mpi.py`: `mpirun -n 7 python on_many_ranks.py FOLDER` leaves results in the folder.
+
+Four of the ranks and one alone work side by side, and then all seven: one launch saves the imports.
+"""
+
+import pickle
+import sys
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+from helpers import ABSORBS, BARE, MESHES
+from mpi4py import MPI
+
+import fpsolve as fp
+from fpsolve.meshing.basins import deep_wells
+from fpsolve.meshing.box import mesh_box
+from fpsolve.meshing.read import read_mesh
+from fpsolve.meshing.refinement import fit
+from fpsolve.meshing.sharing import balanced, from_rows, spread
+from fpsolve.particles.start import plain_uniforms
+from fpsolve.problem.formula import Formula
+from fpsolve.solvers.marking import refine_to_goal
+from fpsolve.tasks.resampling import space_sampler
+
+FOLDER = Path(sys.argv[1])
+
+
+def whole(mesh):
+    """All that defines a mesh, in the order of its cells."""
+    cell, opposite = mesh.boundary_owners
+    walls = np.column_stack([mesh.cell_numbers[cell], opposite])
+    rows = [mesh.point_numbers[mesh.cells], mesh.glued, mesh.points[mesh.cells], walls]
+    rows += [walls[np.sort(mesh.on_boundary(facets))] for facets in mesh.facet_groups.values()]
+    rows += [mesh.cell_numbers[cells] for cells in mesh.cell_groups.values()]
+    return [np.concatenate(mesh.comm.allgather(each)) for each in rows]
+
+
+def meshes(comm):
+    unit, found = np.array([[0.0, 1.0]] * 3), {}
+    for name, mesh in {
+        "interval": mesh_box(unit[:1], [2], comm),
+        "torus": mesh_box(unit[:2], [3, 4], comm, [0, 1]),
+        "slab": mesh_box(unit, [3, 1, 2], comm, [0]),
+        "shell": spread(read_mesh(MESHES / "shell.msh", comm), comm),
+    }.items():
+        names = "xyz"[: mesh.dim]
+        for goal in (0.3, 0.5):
+            shares = np.exp(-9 * np.abs(mesh.geometry.centres() - 0.4).sum(1))
+            mesh = balanced(refine_to_goal(mesh, shares, np.eye(mesh.dim), 1, goal, 1e5))
+        seams = Formula.parse(f"abs(cos(2*pi*x) + {names[-1]}^2 - 0.4)", names, {}, "").seams
+        mesh = balanced(fit(mesh, seams)[0])
+        heights = np.cos(6 * np.pi * mesh.points + 0.1).sum(1)
+        wells = deep_wells(mesh, heights, mesh.points[:, 0] < -0.9, 0.2)
+        found[name] = [*whole(mesh), wells, mesh.pieces]
+        assert len(mesh.cells) <= mesh.cell_count / comm.size + 1
+    line = mesh_box(unit[:1], [20], comm)
+    nodes = line.point_numbers[line.cells] + line.cell_numbers[:, None] // 8
+    return found | {"pieces": from_rows(comm, nodes, line.points[line.cells]).pieces}
+
+
+def answers(comm):
+    found, loose = {}, {"tolerance": 1e-2, "comm": comm}
+    window = {"window": {"where": "y > 0.99 and abs(x - 0.5) < 0.2", "reinject": [0.5, 0.3]}}
+    problem = fp.Problem(
+        drift=["1", "sign(0.4 - y)"],
+        diffusion=0.5,
+        domain=fp.Box([(0, 1), (0, 1)], periodic=["x"]),
+        boundary={"window": ABSORBS | window["window"]},
+    )
+    steady = fp.steady_state(problem, **loose)
+    drawn = space_sampler(steady.space, steady.vector)(np.arange(2000), plain_uniforms())
+    assert np.abs(drawn.mean(0) - steady.mean).max() < 0.03
+    found["periodic, fitted"] = [steady.unknowns, *steady.mean, steady.flux["window"], *drawn[-1]]
+
+    ring = {"domain": fp.Mesh(MESHES / "annulus.msh"), "boundary": {"inner": ABSORBS}}
+    problem = fp.Problem(energy="x", diffusion=1, initial=fp.Point(0.7, 0), **ring)
+    (density,) = fp.evolve(problem, [0.01], **loose)
+    found["curved, adaptive"] = [density.unknowns, density.mass, *density.mean]
+
+    wells = {"energy": "(x^2 - 1)^2 + y^2", "diffusion": 0.05, "domain": fp.Box([(-2, 2), (-1, 1)])}
+    found["rare"] = [*fp.spectrum(fp.Problem(**wells), 1, **loose).rates]
+    paths = fp.committor(fp.Problem(**wells), "x < -0.8", "x > 0.8", probes=[[0.05, 0]], **loose)
+    found["rare"] += [paths.rate_ab, *paths.probes]
+
+    square = {"domain": fp.Box([(0, 1)] * 2), "boundary": {"x_max": ABSORBS}, "diffusion": 1}
+    problem = fp.Problem(energy="x", initial=fp.Point(0.2, 0.5), **square)
+    passage = fp.first_passage(problem, probes=[[0.5, 0.5]], cells=1, degree=6, comm=comm, **BARE)
+    assert passage.space.partition.cell_count == 2
+    found["two cells"] = [passage.mean_time]
+    return found
+
+
+def files(comm):
+    found, rows, read = {}, [], h5py.Dataset.__getitem__
+
+    def counted(dataset, chosen):
+        rows.append(len(array := read(dataset, chosen)))
+        return array
+
+    h5py.Dataset.__getitem__ = counted
+    for path in sorted(FOLDER.glob("*.xdmf")):
+        rows.clear()
+        try:
+            mesh = read_mesh(path, comm)
+            found[path.stem] = [mesh.points, mesh.cells, *mesh.cell_groups.values()]
+            found[f"{path.stem} rows"] = comm.allgather(sum(rows))
+        except fp.InputError as error:
+            found[path.stem] = comm.allgather(str(error))
+    h5py.Dataset.__getitem__ = read
+    return found
+
+
+def run(comm):
+    found = {"meshes": meshes(comm), "answers": answers(comm), "files": files(comm)}
+    if comm.rank == 0:
+        (FOLDER / f"{comm.size}.pickle").write_bytes(pickle.dumps(found))
+
+
+world = MPI.COMM_WORLD
+group = world.Split([0, 0, 0, 0, 1, MPI.UNDEFINED, MPI.UNDEFINED][world.rank])
+if group != MPI.COMM_NULL:
+    run(group)
+finished = world.Ibarrier()
+while not finished.Test():
+    time.sleep(0.05)
+run(world)
