@@ -157,10 +157,12 @@ def true_error(density: Density, exact_at: Field) -> float:
         return _true_error_on_product(density, exact_at)
     cells = space.partition.cells
     local, weights = basix.make_quadrature(CELL_TYPES[cells.dim], 2 * space.degree + 6)
-    weights = weights * cells.measures(local)
-    exact = exact_at(cells.points(local))
-    gap = space.values(density.vector, local) - exact
-    sums = np.array([(weights * f).sum() for f in (np.abs(gap), exact, gap**2, exact**2)])
+    nodal, table = space.numbering.gather(density.vector), space.element.values_at(local)
+    sums = np.zeros(4)
+    for rows, some in space.partition.batches(len(local)):
+        exact, volumes = exact_at(some.points(local)), weights * some.measures(local)
+        gap = nodal[rows] @ table.T - exact
+        sums += [(volumes * f).sum() for f in (np.abs(gap), exact, gap**2, exact**2)]
     l1, mass, squares, norm = space.comm.allreduce(sums)
     return max(l1 + abs(1 - mass), np.sqrt(squares / norm))
 

@@ -254,7 +254,9 @@ def test_the_memory_budget_stops_refinement_with_the_best_result():
         fp.evolve(CUBE, [1], cells=3000)
 
 
-@pytest.mark.parametrize("choice", [linear.SINGLE, linear.INCOMPLETE, linear.MULTIGRID])
+@pytest.mark.parametrize(
+    "choice", [linear.SINGLE, linear.INCOMPLETE, linear.MULTIGRID, linear.TWO_LEVELS]
+)
 def test_iterative_solvers_agree_with_the_direct_one(choice, monkeypatch):
     options = {"degree": 3, "cells": 6, "tolerance": 1e-7} | BARE
     direct = fp.evolve(CUBE, [0.5, 2], **options), fp.steady_state(CUBE, **options)

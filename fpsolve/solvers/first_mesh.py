@@ -68,7 +68,7 @@ def refine_around(
     some = guide.thinned(MOST_GUIDE_POINTS)
     limits = [longest_edge(mesh.dim, degree, t) for t in (tolerance, path_tolerance(tolerance))]
     limit = np.where(some.reported, *limits)
-    for _ in range(40):
+    for _ in range(40 * (mesh.cell_count < most_cells)):
         cells, longest = edges_at(mesh, some.points, some.precisions)
         excess = longest / limit
         wanted = np.clip(mesh.dim * np.log2(np.maximum(excess, 1e-3)), 0, mesh.dim).round()

@@ -62,7 +62,7 @@ class MeshRefiner(Refiner):
         # Fitting comes last in each round, so that its slivers do not pile up.
         mesh, self._ancestors = self._preparation.fit(plan.mesh, inside=self.numerics.adapt)
         self._meshed, degree, memory = plan.mesh, self._highest(plan.degree), self.numerics.memory
-        method = size.choose_method(self.dim, mesh.cell_count, degree, memory, self.comm.size)
+        method = size.choose_method(self.dim, mesh.cell_count, degree, memory)
         method = replace(method, overrides=self.numerics.petsc)
         if mesh is not plan.mesh:
             method = method.factors_first()
@@ -168,7 +168,7 @@ class MeshRefiner(Refiner):
         return degree + self.numerics.estimate
 
     def _bytes(self, cells: float, degree: int) -> float:
-        return size.least_bytes(self.dim, cells, self._highest(degree), self.comm.size)
+        return size.least_bytes(self.dim, cells, self._highest(degree), self.numerics.estimate)
 
     def _most_cells(self, degree: int) -> float:
         counts = np.geomspace(1, 1e10, 1000)

@@ -1,15 +1,19 @@
 """A solver that eliminates each cell's inner nodes first (static condensation)."""
 
+import math
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 from petsc4py import PETSc
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.errors import SolverError
-from fpsolve.parallel import Comm, together
+from fpsolve.parallel import Comm, before, together
+from fpsolve.spaces.element import Element
 from fpsolve.spaces.linear import LinearSolver, Method
 from fpsolve.spaces.numbering import Numbering
+from fpsolve.spaces.two_levels import from_vertices
 
 
 class CondensedSolver:
@@ -21,17 +25,17 @@ class CondensedSolver:
     def __init__(
         self,
         numbering: Numbering,
-        shared: int,
+        element: Element,
         matrices: Iterable[tuple[Ints, Floats]],
         comm: Comm,
         method: Method,
     ) -> None:
-        self._numbering = numbering
+        self._numbering, self._element, shared = numbering, element, element.shared
         self._outer, self._inner = numbering.cells[:, :shared], numbering.cells[:, shared:].copy()
         on_facets = np.ones(numbering.owned, bool)
         on_facets[self._inner] = False
         self._skeleton = np.flatnonzero(on_facets)
-        first = comm.scan(len(self._skeleton)) - len(self._skeleton)
+        first = before(comm, len(self._skeleton))
         rows = numbering.gather(first + on_facets.cumsum() - 1.0)[:, :shared].astype(PETSc.IntType)
         matrix = self._allocate(rows, first, comm)
 
@@ -53,7 +57,8 @@ class CondensedSolver:
                 values = complement.reshape(len(cells), -1)
                 matrix.setValuesRCV(rows[cells], rows[cells], values, addv=True)
         matrix.assemble()
-        self._solve = LinearSolver(matrix, method)
+        interpolation = partial(from_vertices, numbering, element, self._skeleton, comm)
+        self._solve = LinearSolver(matrix, method, interpolation)
 
     def __call__(self, load: Floats, accuracy: float = 0.0) -> Floats:
         """An iterative solver may stop at a relative residual of `accuracy`."""
@@ -70,8 +75,12 @@ class CondensedSolver:
         self._solve.close()
 
     def _allocate(self, rows: Ints, first: int, comm: Comm) -> PETSc.Mat:
-        """A matrix with room for each cell's entries, as if no two cells had one in common."""
-        size, shared = len(self._skeleton), rows.shape[1]
+        """A matrix with room for each cell's entries, less those that neighbours have in common."""
+        size, shared, element = len(self._skeleton), rows.shape[1], self._element
+        # Round a node, each cell but the first joins an earlier one at a facet.
+        on_facet = math.comb(element.degree + element.dim - 1, element.degree)
+        around = self._numbering.scatter(np.ones(rows.shape))[self._skeleton]
+        most = around * (shared - on_facet) + on_facet
         here = (rows >= first) & (rows < first + size)
         own = here.sum(1, keepdims=True)
         # For a row of another rank, all that is known is that this rank's columns are not its own.
@@ -81,9 +90,11 @@ class CondensedSolver:
         )
         widths = size, comm.allreduce(size) - size
         room = [
-            np.minimum(self._numbering.scatter(1.0 * counts)[self._skeleton], width).astype(
-                rows.dtype
-            )
+            np.minimum(self._numbering.scatter(1.0 * counts)[self._skeleton], most.clip(max=width))
             for counts, width in zip((diagonal, off_diagonal), widths, strict=True)
         ]
-        return PETSc.Mat().createAIJ(((size, None),) * 2, nnz=room if size else (0, 0), comm=comm)
+        nnz = [each.astype(rows.dtype) for each in room] if size else (0, 0)
+        matrix = PETSc.Mat().createAIJ(((size, None),) * 2, nnz=nnz, comm=comm)
+        # Cells that touch only at a vertex or an edge need more.
+        matrix.setOption(PETSc.Mat.Option.NEW_NONZERO_ALLOCATION_ERR, False)
+        return matrix

@@ -1,12 +1,14 @@
 """PETSc's solvers, chosen and checked."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from petsc4py import PETSc
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, SolverError
+from fpsolve.spaces.two_levels import TwoLevels
 
 FULL_ACCURACY = 1e-12  # the relative residual of an iterative solve, unless less is asked for
 DIRECT = {
@@ -37,6 +39,9 @@ SINGLE = (
     }
 )
 MULTIGRID = INCOMPLETE | {"pc_type": "hypre", "pc_hypre_boomeramg_strong_threshold": 0.6}
+# ILU alone needs twice the iterations on cells of half the size. A cycle of multigrid for linear
+# elements, added to it, takes out the smooth errors that are the cause.
+TWO_LEVELS = INCOMPLETE | {"ksp_gmres_restart": 20, "ksp_max_it": 240, "pc_type": "python"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,10 @@ class Method:
 
 
 def make_ksp(
-    matrix: PETSc.Mat, options: Mapping[str, object], overrides: Mapping[str, object]
+    matrix: PETSc.Mat,
+    options: Mapping[str, object],
+    overrides: Mapping[str, object],
+    preconditioner: TwoLevels | None = None,
 ) -> PETSc.KSP:
     """The `overrides` are the user's."""
     ksp, database = PETSc.KSP().create(matrix.comm), PETSc.Options("fpsolve_")
@@ -72,6 +80,8 @@ def make_ksp(
         for name, value in options.items():
             database[name] = value
         ksp.setFromOptions()
+        if preconditioner is not None:
+            ksp.pc.setPythonContext(preconditioner)
         ksp.setUp()
         ksp.setUpOnBlocks()
     except PETSc.Error as error:
@@ -86,15 +96,21 @@ def make_ksp(
 
 
 class LinearSolver:
-    """Takes over the matrix, and frees it on `close`."""
+    """Takes over the matrix, and frees it on `close`.
 
-    def __init__(self, matrix: PETSc.Mat, method: Method) -> None:
+    The `interpolation` from linear elements is made only if the method needs it.
+    """
+
+    def __init__(
+        self, matrix: PETSc.Mat, method: Method, interpolation: Callable[[], PETSc.Mat]
+    ) -> None:
         self._matrix, (self._solution, self._load) = matrix, matrix.createVecs()
         # Single precision has too few exponents for the entries in SI units.
         self._scale = 1 / (matrix.norm(PETSc.NormType.INFINITY) or 1.0)
         matrix.scale(self._scale)
         self._overrides, self._choices = method.overrides, method.options()
-        self._ksp = make_ksp(self._matrix, self._choices.pop(0), self._overrides)
+        self._interpolation = interpolation
+        self._ksp = self._next_ksp()
 
     def __call__(self, load: Floats, accuracy: float) -> Floats:
         self._load.array[:] = self._scale * load
@@ -107,7 +123,7 @@ class LinearSolver:
             if not self._choices:
                 raise SolverError(f"the linear solver failed (KSPConvergedReason {reason})")
             self._ksp.destroy()
-            self._ksp = make_ksp(self._matrix, self._choices.pop(0), self._overrides)
+            self._ksp = self._next_ksp()
         if self._overrides:
             self._check_residual(max(accuracy, 1e-5))
         return self._solution.array_r
@@ -116,6 +132,12 @@ class LinearSolver:
         """Free the factors now: in parallel, PETSc puts off what the garbage collector drops."""
         for item in (self._ksp, self._matrix, self._solution, self._load):
             item.destroy()
+
+    def _next_ksp(self) -> PETSc.KSP:
+        options, levels = self._choices.pop(0), None
+        if options["pc_type"] == "python":
+            levels = TwoLevels(self._matrix, self._interpolation(), partial(make_ksp, overrides={}))
+        return make_ksp(self._matrix, options, self._overrides, levels)
 
     def _check_residual(self, accuracy: float) -> None:
         """With options such as `preonly` and `jacobi`, PETSc reports success whatever it got."""

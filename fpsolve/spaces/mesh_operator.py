@@ -177,5 +177,6 @@ class MeshOperator(Operator):
     ) -> closing[CondensedSolver]:
         space = self.space
         method = space.method.factors_first() if factors_first else space.method
-        shared = space.element.shared
-        return closing(CondensedSolver(space.numbering, shared, matrices, space.comm, method))
+        return closing(
+            CondensedSolver(space.numbering, space.element, matrices, space.comm, method)
+        )

@@ -2,7 +2,8 @@
 
 import math
 
-from fpsolve.spaces.linear import DIRECT, INCOMPLETE, MULTIGRID, SINGLE, Method
+from fpsolve.spaces.element import lagrange
+from fpsolve.spaces.linear import DIRECT, INCOMPLETE, MULTIGRID, SINGLE, TWO_LEVELS, Method
 
 # The unknowns up to which factors in double, and then in single precision are quickest in 3D.
 LARGEST_DOUBLE, LARGEST_SINGLE = 15_000, 400_000
@@ -12,7 +13,7 @@ def unknowns(dim: int, cells: float, degree: int) -> float:
     return cells * degree**dim / math.factorial(dim)
 
 
-def bytes_needed(dim: int, cells: float, degree: int, ranks: int, factors: float = 0.0) -> float:
+def bytes_needed(dim: int, cells: float, degree: int, factors: float = 0.0) -> float:
     """For a solve and its estimate; `factors` is 1 for an LU factorisation, and 0 for iterations.
 
     The fill is that of nested dissection on a compact domain.
@@ -22,16 +23,14 @@ def bytes_needed(dim: int, cells: float, degree: int, ranks: int, factors: float
     fill = {1: 300 * cells, 2: 40 * n * math.log2(n), 3: 200 * n ** (4 / 3)}[dim]
     solver = factors * fill + 16 * entries if factors or dim == 1 else 10 * entries + 1200 * n
     samples = cells * (degree + 2) ** dim * 8 * (4 + 2 * dim)
-    return (
-        solver + 12 * entries + 16 * cells * nodes * inner + 800 * n + samples + 600 * cells * ranks
-    )
+    return solver + 12 * entries + 16 * cells * nodes * inner + 800 * n + samples + 600 * cells
 
 
-def choose_method(dim: int, cells: float, degree: int, memory: float, ranks: int) -> Method:
+def choose_method(dim: int, cells: float, degree: int, memory: float) -> Method:
     """The quickest solver that fits in memory, and those to fall back on."""
-    double = [DIRECT] * (dim == 1 or bytes_needed(dim, cells, degree, ranks, 1.0) <= memory)
-    single = [SINGLE] * (bytes_needed(dim, cells, degree, ranks, 0.55) <= memory)
-    iterative = [MULTIGRID] * (degree <= 2 or dim == 2) + [INCOMPLETE]
+    double = [DIRECT] * (dim == 1 or bytes_needed(dim, cells, degree, 1.0) <= memory)
+    single = [SINGLE] * (bytes_needed(dim, cells, degree, 0.55) <= memory)
+    iterative = [MULTIGRID if degree <= 2 or dim == 2 else TWO_LEVELS] * (dim > 1) + [INCOMPLETE]
     count = unknowns(dim, cells, degree) if dim == 3 else 0
     if double and count <= LARGEST_DOUBLE:
         return Method((DIRECT,))
@@ -40,5 +39,17 @@ def choose_method(dim: int, cells: float, degree: int, memory: float, ranks: int
     return Method((*iterative, *single, *double))
 
 
-def least_bytes(dim: int, cells: float, degree: int, ranks: int) -> float:
-    return min(bytes_needed(dim, cells, degree, ranks, factors) for factors in (0.0, 0.55))
+def least_bytes(dim: int, cells: float, degree: int, estimate: bool) -> float:
+    found = [bytes_needed(dim, cells, degree, factors) for factors in (0.0, 0.55)]
+    if dim == 3 and degree > 2 and not estimate:
+        found.append(_bare_bytes(cells, degree))
+    return min(found)
+
+
+def _bare_bytes(cells: float, degree: int) -> float:
+    """For tetrahedra on two levels. With no estimate, samples are taken once the matrix is gone."""
+    nodes, inner = math.comb(degree + 3, 3), math.comb(degree - 1, 3)
+    entries = cells * (nodes - inner) ** 2 * (1 - 1.33 / degree)  # neighbours share the rest
+    solver = 26 * entries + 16 * cells * nodes * inner + 650 * unknowns(3, cells, degree)
+    samples = 8 * cells * len(lagrange(3, degree).weights)
+    return 800 * cells + max(solver + samples, 14 * samples)

@@ -88,9 +88,9 @@ def box_refiner(
 
 
 def weigh(setting: Setting, support: Support, numerics: Numerics) -> Gibbs:
-    """The Gibbs density, normalised to the tolerance. On a product, this is collective."""
+    """The Gibbs density, normalised to the tolerance. Collective."""
     if not setting.region.is_product:
-        return support.gibbs(numerics.tolerance / 10)
+        return support.gibbs(numerics.tolerance / 10, setting.comm)
     assert support.landscape is not None
     free = replace(numerics, degree=None, cells=None, adapt=True, estimate=True)
     refiner = product_refiner(

@@ -15,6 +15,7 @@ from fpsolve.meshing.gibbs import RULE_DEGREE, Gibbs, Weighted, normalise
 from fpsolve.meshing.guide import Guide
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
+from fpsolve.parallel import Comm, share
 from fpsolve.particles.wells import settle
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
@@ -86,10 +87,11 @@ class Support:
             mesh = mesh.mesh(grid_counts(mesh, self.guide, DEGREE, ACCURACY))
         return refine_around(mesh, self.guide, DEGREE, ACCURACY, MOST_CELLS)
 
-    def gibbs(self, tolerance: float) -> Gibbs:
-        """Every rank finds the same one by itself."""
+    def gibbs(self, tolerance: float, comm: Comm = MPI.COMM_SELF) -> Gibbs:
+        """The ranks of `comm` share the work. Alone, each finds the same one to the last bit."""
         assert self.landscape is not None
-        return normalise(self.landscape, self.mesh.geometry, tolerance, MPI.COMM_SELF)[0]
+        cells, mine = self.mesh.geometry, share(len(self.mesh.cells), comm)
+        return normalise(self.landscape, cells[mine.start : mine.stop], tolerance, comm)[0]
 
     def expectation(self, gibbs: Gibbs, formula: Formula, tolerance: float) -> tuple[float, float]:
         """A formula's integral against `gibbs`, and its relative error, even in a far tail."""
