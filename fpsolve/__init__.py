@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fpsolve.batch.load import load as load
     from fpsolve.errors import InputError as InputError
     from fpsolve.errors import SolverError as SolverError
     from fpsolve.errors import ToleranceError as ToleranceError
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 # Names are imported on first use, so that `fpsolve --help` does not wait for DOLFINx.
 _MODULES = {
+    "batch.load": ("load",),
     "errors": ("InputError", "SolverError", "ToleranceError"),
     "learning.model": ("Model",),
     "problem.domain": ("Box", "Mesh", "Product"),

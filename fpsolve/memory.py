@@ -31,6 +31,13 @@ def job_memory(comm: Comm, per_node: float | str | None = None) -> float:
     return comm.size * max(0.0, min(size / names.count(name) for name, size in found) - PER_RANK)
 
 
+def shared_memory(comm: Comm, group: Comm, per_node: str | None) -> str:
+    """A group's part of its node's budget, which it shares with the other ranks of `comm`."""
+    node = MPI.Get_processor_name()
+    part = group.allgather(node).count(node) / comm.allgather(node).count(node)
+    return str(int(part * (_node_memory() if per_node is None else parse_size(per_node))))
+
+
 def require_memory(needed: float, available: float, what: str, cure: str) -> None:
     if needed > available:
         raise InputError(

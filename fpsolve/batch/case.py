@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import tomli_w
 
 from fpsolve.batch import schema
 from fpsolve.batch.equation_tasks import TASKS, EquationTasks
-from fpsolve.batch.paths import file_keys
+from fpsolve.batch.inputs import Data, file_keys
 from fpsolve.batch.studies import STUDIES, check_studies
 from fpsolve.errors import InputError, shorten
 from fpsolve.parallel import Comm, on_root
@@ -22,13 +23,20 @@ from fpsolve.problem.values import number
 LARGEST_FILE = 50_000_000
 
 
+def read_case(path: Path, settings: Sequence[str], comm: Comm) -> Data:
+    """Its tables, with each of the `settings` applied and the keys checked."""
+    data = on_root(comm, lambda: _read(path))
+    for assignment in settings:
+        _assign(data, assignment)
+    schema.check_keys(data)
+    return data
+
+
 class Case:
     """It has `tasks` on an equation, or `studies` of a model, or both."""
 
-    def __init__(self, path: Path, settings: Sequence[str], memory: str | None, comm: Comm) -> None:
-        self.path, self.comm, data = path, comm, on_root(comm, lambda: _read(path))
-        for assignment in settings:
-            _assign(data, assignment)
+    def __init__(self, path: Path, data: Data, memory: str | None, comm: Comm) -> None:
+        self.path, self.comm, data = path, comm, deepcopy(data)
         self.file = file = schema.check_keys(data)
         given = {name for name in (*TASKS, *STUDIES) if getattr(file, name) is not None}
         if not given:
@@ -41,7 +49,7 @@ class Case:
             raise InputError(
                 "particles: they validate [transient], [steady] and [passage]. Add one."
             )
-        self.problem, self.tasks = _problem(file, path.parent), None
+        self.problem, self.tasks = problem_of(file, path.parent), None
         if given & {*TASKS}:
             if self.problem is None:
                 raise InputError("equation: it is missing. Give it with a [domain], or a [model].")
@@ -58,7 +66,7 @@ class Case:
         return (self.problem and self.problem.variables) or ()
 
 
-def _problem(file: schema.CaseFile, folder: Path) -> Problem | None:
+def problem_of(file: schema.CaseFile, folder: Path) -> Problem | None:
     initial = _initial(file.initial or schema.Initial())
     shared: dict[str, Any] = {
         "boundary": file.boundary,

@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fpsolve.batch.request import EXIT, Request
+from fpsolve.batch.signals import parse_duration, supervise
+from fpsolve.errors import InputError
+
 if TYPE_CHECKING:
     from fpsolve.parallel import Comm
 
-EXIT = {"ok": 0, "tolerance_not_met": 3, "validation_failed": 4}
 RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK")  # as launchers set them
 
 app = typer.Typer(
@@ -35,38 +38,85 @@ Settings = Annotated[
 ]
 
 
+Out = Annotated[Path | None, typer.Option(help="The output folder; by default CASE.out.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace an earlier run's files.")]
+Resume = Annotated[
+    bool, typer.Option("--resume", help="Go on from where an earlier run stopped, if there is one.")
+]
+Walltime = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Save and exit with 75 after, say, 02:00:00.")
+]
+Interval = Annotated[
+    str | None,
+    typer.Option(
+        "--checkpoint-every", metavar="TIME", help="Such as 10m; by default it is chosen."
+    ),
+]
+Memory = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="The budget for each node, such as 16G.")
+]
+
+
 @app.command()
 def run(
     case: CasePath,
-    out: Annotated[
-        Path | None, typer.Option(help="The output folder; by default CASE.out.")
-    ] = None,
+    out: Out = None,
     settings: Settings = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace an earlier run's files.")] = False,
-    memory: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="The budget for each node, such as 16G.")
-    ] = None,
+    resume: Resume = False,
+    force: Force = False,
+    walltime: Walltime = None,
+    interval: Interval = None,
+    memory: Memory = None,
 ) -> None:
     """Run a case's tasks, and write their results."""
-    began, folder = time.perf_counter(), out or Path(f"{case.stem}.out")
+    began = time.perf_counter()
+    request = _request(case, out, settings, force, resume, walltime, interval, memory)
 
     def job(comm: "Comm") -> int:
         from fpsolve.batch import console
-        from fpsolve.batch.case import Case
         from fpsolve.batch.run import run as run_case
-        from fpsolve.output.summary import tables, verdict
 
         with console.progress(comm.rank == 0):
-            results = run_case(
-                lambda: Case(case, settings or [], memory, comm), case.name, folder, force, began
-            )
+            summary, tables = run_case(request, comm, began)
         if comm.rank == 0:
-            for rows in tables(results):
+            for rows in tables:
                 console.print_table(rows)
-            closing = f"{results.status}, in {results.seconds['total']:.1f} s. Results: {folder}"
-            print(*verdict(results), closing, sep="\n", flush=True)
+            closing = f"{summary['status']}, in {summary['seconds']['total']:.1f} s."
+            print(*summary["messages"], f"{closing} Results: {request.out}", sep="\n", flush=True)
         comm.Barrier()
-        return EXIT[results.status]
+        return EXIT[summary["status"]]
+
+    _finish(job, str(case))
+
+
+@app.command()
+def sweep(
+    case: CasePath,
+    vary: Annotated[
+        list[str],
+        typer.Option(metavar="KEY=A,B,C", help="A key and its values; several make a grid."),
+    ],
+    out: Out = None,
+    settings: Settings = None,
+    resume: Resume = False,
+    force: Force = False,
+    walltime: Walltime = None,
+    interval: Interval = None,
+    memory: Memory = None,
+    ranks_each: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The ranks that work on one member.")
+    ] = None,
+    shard: Annotated[
+        str, typer.Option(metavar="I/N", help="Run only members I, I + N, ..., counted from 0.")
+    ] = "0/1",
+) -> None:
+    """Run a case for each value of a grid, and gather the results in a CSV and a plot."""
+    request = _request(case, out, settings, force, resume, walltime, interval, memory)
+
+    def job(comm: "Comm") -> int:
+        from fpsolve.batch.sweep import run_sweep
+
+        return run_sweep(request, vary, ranks_each, shard, comm)
 
     _finish(job, str(case))
 
@@ -76,10 +126,10 @@ def check(case: CasePath, settings: Settings = None) -> None:
     """Show the equation as it is understood, and the domain; solve nothing."""
 
     def job(comm: "Comm") -> int:
-        from fpsolve.batch.case import Case
+        from fpsolve.batch.case import Case, read_case
         from fpsolve.batch.describe import describe
 
-        checked = Case(case, settings or [], None, comm)
+        checked = Case(case, read_case(case, settings or [], comm), None, comm)
         if comm.rank == 0:
             print(describe(checked, symbolic=True))
         return 0
@@ -121,6 +171,29 @@ def info() -> None:
         return 0
 
     _finish(job, "fpsolve info")
+
+
+def _request(
+    case: Path,
+    out: Path | None,
+    settings: list[str] | None,
+    force: bool,
+    resume: bool,
+    walltime: str | None,
+    interval: str | None,
+    memory: str | None,
+) -> Request:
+    """From here on, a signal or the walltime stops the job in good order."""
+    try:
+        limit, every = (
+            None if text is None else parse_duration(text, key)
+            for text, key in ((walltime, "--walltime"), (interval, "--checkpoint-every"))
+        )
+    except InputError as error:
+        raise typer.BadParameter(str(error)) from None
+    supervise(limit)
+    out = out or Path(f"{case.stem}.out")
+    return Request(case, out, tuple(settings or ()), force, resume, memory, every)
 
 
 def _finish(job: Callable[["Comm"], int], subject: str) -> None:

@@ -4,7 +4,7 @@ import tomllib
 from importlib.resources import files
 from pathlib import Path
 
-from fpsolve.batch.paths import file_keys
+from fpsolve.batch.inputs import file_keys
 from fpsolve.errors import InputError, shorten, suggest
 
 FOLDER = files("fpsolve") / "examples"

@@ -1,147 +1,209 @@
-"""A case from its file to its output folder."""
+"""A case from its file to its output folder, in one go or in several."""
 
+import json
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numba.core import event as numba_events
 
-from fpsolve.arrays import spread
-from fpsolve.batch.case import Case
+from fpsolve import journal
+from fpsolve.batch.case import Case, read_case
 from fpsolve.batch.describe import describe
-from fpsolve.batch.equation_tasks import EquationTasks
-from fpsolve.errors import ToleranceError
-from fpsolve.output.folder import Folder
+from fpsolve.batch.info import versions
+from fpsolve.batch.inputs import Identity
+from fpsolve.batch.load import pack_task, restore_task
+from fpsolve.batch.request import Request
+from fpsolve.batch.signals import must_stop
+from fpsolve.batch.work import tasks_of
+from fpsolve.errors import InputError
+from fpsolve.output.folder import STORED, SUMMARY, Folder
 from fpsolve.output.paraview import write_paraview
-from fpsolve.output.results import Event, Frame, KeptExits, Results
-from fpsolve.output.studies import Study
-from fpsolve.output.summary import as_json, summarise
-from fpsolve.parallel import on_root, one_thread
-from fpsolve.spaces.product.space import ProductSpace
-from fpsolve.tasks.density import SteadyState
-from fpsolve.tasks.events import Events, Passage
-from fpsolve.tasks.exits import Chase
-from fpsolve.tasks.pictures import PICTURES, event_pictures, picture_of
-from fpsolve.tasks.rare import committor, first_passage, spectrum
-from fpsolve.tasks.solve import evolve, steady_state
+from fpsolve.output.results import Results
+from fpsolve.output.summary import Record, as_json, summarise, tables
+from fpsolve.parallel import Comm, on_root, one_thread
+from fpsolve.storage.checkpoints import Checkpoints
+from fpsolve.storage.store import CHECKPOINT, RESULTS, Index, Store, read_index, tidy
 
 log = logging.getLogger(__name__)
 
+PATIENCE = 60.0  # seconds; a run that has lasted longer shows each task's results when it ends
 
-def run(read_case: Callable[[], Case], title: str, out: Path, force: bool, began: float) -> Results:
-    """Nothing is written, or removed, until every task has ended."""
-    results, compiling = Results(), numba_events.TimingListener()
+
+type Tables = list[list[list[str]]]
+
+
+def run(request: Request, comm: Comm, began: float) -> tuple[Record, Tables]:
+    """The summary; and the tables to print, unless the run had finished already."""
+    compiling = numba_events.TimingListener()
     with one_thread(), numba_events.install_listener("numba:compiler_lock", compiling):
-        case = read_case()
-        comm = case.comm
-        folder = on_root(comm, lambda: Folder(out, force, case.path))
-        for name, study in case.studies.items():
-            with _stage(name, results):
-                results.studies[name] = Study.of(_best(study, name, results))
-        if case.tasks is not None:
-            _solve(case.tasks, results)
-            _simulate(case.tasks, results)
-        with _stage("output", results):
-            summary = summarise(
-                results, case.variables, case.tasks.probes if case.tasks else np.empty(0), comm
-            )
-            on_root(comm, folder.clear)
-            write_paraview(results, folder, comm)
-            on_root(comm, lambda: _write_pages(case, title, results, folder))
-    results.seconds["compile"] = compiling.duration if compiling.done else 0.0
-    results.seconds["total"] = time.perf_counter() - began
-    on_root(comm, lambda: folder.write("summary.json", as_json(summary)))
-    return results
+        data = read_case(request.case, request.settings, comm)
+        identity = on_root(comm, lambda: Identity.of(data, request.case.parent))
+        if summary := on_root(comm, lambda: _earlier(request, identity))[0]:
+            return summary, []
+        case = Case(request.case, data, request.memory, comm)
+        with Folder.claimed(
+            request.out, request.force or request.resume, case.path, comm
+        ) as folder:
+            # Again, since another job may have had the folder in between.
+            summary, index = on_root(comm, lambda: _earlier(request, identity))
+            if summary:
+                return summary, []
+            session = _Session(request, case, identity, folder, index, began, compiling)
+            return session.run(), tables(session.results)
 
 
-def _best[T](task: Callable[[], T], name: str, results: Results) -> T:
+def _earlier(request: Request, identity: Identity) -> tuple[Record | None, Index | None]:
+    """With --resume: a finished run's summary, or else an unfinished one's checkpoint."""
+    out, stored = request.out, request.out / STORED
+    if not request.resume:
+        return None, None
     try:
-        return task()
-    except ToleranceError as error:
-        results.shortfalls.append(f"{name}: {error}")
-        return error.result
+        index = read_index(stored, CHECKPOINT)
+        finished = None if index else read_index(stored, RESULTS)
+        if (earlier := index or finished) and (change := identity.change_from(earlier["case"])):
+            raise InputError(
+                f"--resume: {out} holds another case: {change}. Undo that, name another folder, "
+                "or add --force to start anew."
+            )
+        if not earlier and Folder.has_results(out):
+            raise InputError(
+                f"--resume: {out} has results, but {stored} is gone, so nothing says whether they "
+                "are of this case. Name another folder, or add --force to start anew."
+            )
+    except InputError:
+        if request.force:
+            return None, None
+        raise
+    return finished and json.loads(finished["summary"]), index
 
 
-def _solve(case: EquationTasks, results: Results) -> None:
-    if case.alone:
-        results.alone = case.alone
-        results.transient = [
-            Frame(time) for time in ([] if case.times is None else case.times.tolist())
+class _Session:
+    """One process's part of a run. An earlier run's results stay until this one has its own."""
+
+    def __init__(
+        self,
+        request: Request,
+        case: Case,
+        identity: Identity,
+        folder: Folder,
+        index: Index | None,
+        began: float,
+        compiling: numba_events.TimingListener,
+    ) -> None:
+        self._case, self._identity, self._folder, self._comm = case, identity, folder, case.comm
+        self._began, self._compiling, self._resumed = began, compiling, index is not None
+        fresh = {"case": identity.case, "inputs": identity.hashes, "seconds": {}, "runs": []}
+        self._store = store = Store(folder.path / STORED, index or fresh, case.comm)
+        store.index["runs"].append({"ranks": case.comm.size, "versions": versions()})
+        self.results = Results(seconds=store.index["seconds"], interrupted=True)
+        self._stage, self._counted = "checks", (began, 0.0)
+        self._checkpoints = Checkpoints(store, must_stop, request.interval, self._count_time)
+
+    def run(self) -> Record:
+        comm, store, results = self._comm, self._store, self.results
+        try:
+            on_root(comm, self._begin)
+            with journal.kept_in(self._checkpoints):
+                self._work()
+        except journal.StoppedError:
+            pass
+        except InputError:
+            if comm.rank == 0 and not self._resumed and not store.index.get("published"):
+                tidy(store.folder, *[CHECKPOINT] * store.has_committed)
+                self._folder.withdraw()
+            raise
+        self._enter("output")
+        if results.interrupted:  # the job may be ended before the rest is written
+            self._write_summary()
+        self._publish()
+        on_root(comm, self._write_pages)
+        summary = self._write_summary()
+        if not results.interrupted:
+            store.index["summary"] = summary
+            store.finish()
+        return json.loads(summary)
+
+    def _begin(self) -> None:
+        self._identity.copy_into(self._store.folder)
+        if not (self._folder.path / SUMMARY).exists():
+            self._mark_unfinished()
+
+    def _work(self) -> None:
+        case, store, results = self._case, self._store, self.results
+        tasks = tasks_of(case, results)
+        results.has_particles = bool(case.tasks and case.tasks.particles)
+        for number, (name, task) in enumerate(tasks.items(), 1):
+            self._enter(name.split()[0])
+            if name in store:
+                log.info("finished before", extra={"stage": name})
+                restore_task(results, name, store[name], case.problem, case.comm)
+                continue
+            log.info("starting", extra={"stage": name})
+            self._checkpoints.pause()
+            task()
+            store[name] = pack_task(results, name)
+            self._checkpoints.end_task()
+            late = case.comm.bcast(time.perf_counter() - self._began > PATIENCE)
+            if late and number < len(tasks):
+                self._enter("output")
+                self._write_summary()
+                self._publish()
+        results.interrupted = False
+
+    def _clear(self) -> None:
+        """Once in a run: remove the files of the one before."""
+        if not self._store.index.get("published"):
+            on_root(self._comm, self._mark_unfinished)
+            on_root(self._comm, lambda: tidy(self._store.folder, RESULTS))
+            on_root(self._comm, self._folder.clear)
+            self._store.index["published"] = True
+            self._store.commit()
+
+    def _publish(self) -> None:
+        self._clear()
+        write_paraview(self.results, self._folder, self._comm)
+
+    def _write_summary(self) -> str:
+        self._clear()
+        case, results = self._case, self.results
+        probes = case.tasks.probes if case.tasks else np.empty(0)
+        summary = summarise(results, case.variables, probes, self._comm) | self._provenance()
+        self._count_time()
+        text = self._comm.bcast(as_json(summary))
+        on_root(self._comm, lambda: self._folder.write(SUMMARY, text))
+        return text
+
+    def _mark_unfinished(self) -> None:
+        summary = summarise(
+            Results(interrupted=True), self._case.variables, np.empty(0), self._comm
+        )
+        self._folder.write(SUMMARY, as_json(summary | self._provenance()))
+
+    def _provenance(self) -> Record:
+        inputs = [
+            {"file": str(source), "sha256": self._identity.hashes[copy]}
+            for copy, source in self._identity.sources.items()
         ]
-        results.steady = Frame(None) if case.steady else None
-        return
-    problem, comm, observables = case.problem, case.setting.comm, case.observables
-    rare: dict[str, Callable[..., Events]] = {}
-    if case.passage:  # first, since it may show that the particles are out of reach
-        rare["passage"] = partial(first_passage, problem, probes=case.probes)
-    if case.spectrum:
-        rare["spectrum"] = partial(spectrum, problem, case.spectrum)
-    if case.committor:
-        rare["committor"] = partial(committor, problem, **case.committor, probes=case.probes)
-    for name, task in rare.items():
-        with _stage(name, results):
-            found = _best(partial(task, comm=comm, **case.options), name, results)
-            results.events[name] = Event(found, event_pictures(found))
-            if isinstance(found, Passage) and case.particles:
-                Chase(case.particles[0], found)
-    if (times := case.times) is not None:
-        with _stage("transient", results):
-            solution = _best(
-                lambda: evolve(problem, times, observables=observables, comm=comm, **case.options),
-                "transient",
-                results,
-            )
-            shown = spread(solution, PICTURES)
-            for density in solution:  # a product's pictures are its files for ParaView too
-                pictured = density in shown or isinstance(density.space, ProductSpace)
-                picture = picture_of(density) if pictured else None
-                results.transient.append(Frame(density.time, density, picture))
-    if case.steady:
-        with _stage("steady", results):
-            steady = _best(
-                lambda: steady_state(problem, observables=observables, comm=comm, **case.options),
-                "steady",
-                results,
-            )
-            results.steady = Frame(None, steady, picture_of(steady))
+        return {"case": self._identity.digest, "inputs": inputs, "runs": self._store.index["runs"]}
 
+    def _write_pages(self) -> None:
+        from fpsolve.output.report import report  # only rank 0 needs matplotlib
 
-def _simulate(case: EquationTasks, results: Results) -> None:
-    if case.particles is None:
-        return
-    simulator, validator = case.particles
-    with _stage("particles", results):
-        if case.passage:
-            event = results.events.get("passage")
-            passage = event.found if event and isinstance(event.found, Passage) else None
-            exits = Chase(simulator, passage).run()
-            test = validator.exits(passage, exits) if passage and validator else None
-            results.exits = KeptExits.of(exits, test)
-        if case.times is not None:
-            at = {frame.time: frame for frame in results.transient}
-            simulator.transient(
-                case.times, lambda snapshot: at[snapshot.time].keep(snapshot, validator)
-            )
-        if results.steady and isinstance(steady := results.steady.density, SteadyState):
-            results.steady.keep(simulator.steady(steady), validator)
-        elif results.steady:
-            results.steady.keep(simulator.alone(), validator)
+        case = self._case
+        self._folder.write("case.toml", case.text)
+        page = report(self.results, case.path.name, describe(case, symbolic=False), case.text)
+        self._folder.write("report.html", page)
 
+    def _enter(self, stage: str) -> None:
+        self._count_time()
+        self._stage = stage
 
-def _write_pages(case: Case, title: str, results: Results, folder: Folder) -> None:
-    from fpsolve.output.report import report  # only rank 0 needs matplotlib
-
-    folder.write("case.toml", case.text)
-    folder.write("report.html", report(results, title, describe(case, symbolic=False), case.text))
-
-
-@contextmanager
-def _stage(name: str, results: Results) -> Iterator[None]:
-    log.info("starting", extra={"stage": name})
-    began = time.perf_counter()
-    yield
-    results.seconds[name] = time.perf_counter() - began
+    def _count_time(self) -> None:
+        """Add what has passed since the last count, to the stage and to the totals."""
+        seconds, compiling = self.results.seconds, self._compiling
+        now = time.perf_counter(), compiling.duration if compiling.done else 0.0
+        passed, compiled = np.subtract(now, self._counted).tolist()
+        for name, more in ((self._stage, passed), ("compile", compiled), ("total", passed)):
+            seconds[name] = seconds.get(name, 0.0) + more
+        self._counted = now

@@ -6,6 +6,7 @@ import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, place
+from fpsolve.journal import pause
 from fpsolve.learning.coefficient_fit import Curve, Fit, fit
 from fpsolve.learning.coefficient_slopes import measured
 from fpsolve.learning.volume import Descent, Ladder, deep, descend, late
@@ -75,6 +76,7 @@ def _descended(surface: Surface, ladder: Ladder, seed: int, comm: Comm) -> Coeff
     _require_depth(surface, ladder.log_n)
     runs: list[Descent] = []
     for count in ROUNDS:
+        pause(comm)
         numbers = [len(runs) + i for i in share(count - len(runs), comm)]
         with together(comm):
             mine = [descend(surface, ladder, np.random.default_rng([seed, 1 + i])) for i in numbers]

@@ -41,7 +41,7 @@ class Nodes:
 class Experiment:
     def __init__(self, truth: Truth, source: Source, prior: Prior, beta: float, size: int) -> None:
         self._truth, self._source, self._prior = truth, source, prior
-        self._beta, self._size, log = beta, size, truth.likelihood.log
+        self._beta, self.size, log = beta, size, truth.likelihood.log
         count = min(truth.count, max(2, int(200 ** (1 / max(len(truth.laws), 1)))))
         rows, chances = truth.rule(count, 2 if truth.likelihood.regression else min(truth.fine, 64))
         mean = compressed(Sum(log, rows, chances), prior.possible(prior.chart.survey(POINTS)))
@@ -60,7 +60,7 @@ class Experiment:
     @property
     def cost(self) -> float:
         """For one node and one data set, in evaluations of the likelihood, but for the rule."""
-        return WATCHED / 3 if self._expansion else self._size
+        return WATCHED / 3 if self._expansion else self.size
 
     @np.errstate(all="ignore")
     def nodes(self, count: float, rows: Floats, chances: Floats) -> Nodes:
@@ -86,14 +86,14 @@ class Experiment:
     @np.errstate(all="ignore")
     def run(self, nodes: Nodes, seed: int, batch: int) -> Floats:
         """For each replicate: n G, n times the training error, and n G from each set alone."""
-        generator = np.random.default_rng([seed, self._size, batch])
+        generator = np.random.default_rng([seed, self.size, batch])
         totals, watched = self._learn(nodes, generator)
         weights, means, drawn = _weigh(totals, self._beta, nodes.logs, generator.random(BATCH))
         masses = np.array([weights[:, each].sum(1, dtype=float) for each in nodes.sets])[..., None]
         sums = np.array([weights[:, each] @ nodes.excesses[each] for each in nodes.sets], float)
         excess = np.concatenate([[sums.sum(0) / masses.sum(0)], sums / (masses + 1e-300)])
         excess = np.maximum(excess, 1e-7 - 1)
-        errors = self._size * self._loss(excess, nodes.chances)
+        errors = self.size * self._loss(excess, nodes.chances)
         # log r = E f + a remainder of order 1/n, which some rows estimate without bias.
         if self._expansion and nodes.left is not None:
             right = self._expansion.right(np.vstack(list(watched)))
@@ -101,7 +101,7 @@ class Experiment:
         else:
             values = np.array(list(map(self._log_ratios, nodes.points[drawn], watched)))
         values -= values.mean(1, keepdims=True)
-        training = -means - self._size * np.log(np.exp(values).mean(1)).mean(1)
+        training = -means - self.size * np.log(np.exp(values).mean(1)).mean(1)
         return np.column_stack([errors[0], training, errors[1:].T])
 
     @staticmethod
@@ -115,8 +115,8 @@ class Experiment:
         """sum_i f(w, z_i) for each data set and node; and some rows of each data set."""
         points = self._expansion.points if self._expansion else nodes.points
         totals = np.zeros((BATCH, len(points)))
-        for start in range(0, self._size, AT_ONCE):
-            count = min(AT_ONCE, self._size - start)
+        for start in range(0, self.size, AT_ONCE):
+            count = min(AT_ONCE, self.size - start)
             rows = self._source.draw(generator, BATCH * count).reshape(BATCH, count, -1)
             if not start:
                 watched = rows[:, :WATCHED]

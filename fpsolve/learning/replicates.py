@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fpsolve import journal
 from fpsolve.arrays import Floats
 from fpsolve.learning.experiment import BATCH, SETS, Experiment, Nodes
 from fpsolve.learning.truth import COUNTS, Truth
@@ -9,6 +10,7 @@ from fpsolve.parallel import Comm, share
 
 FRACTION = 1 / 3  # of the standard error, that the quadrature's estimated error may be
 PILOTS = 2  # batches on which the number of nodes is chosen
+AT_ONCE = 2  # batches on a rank, between chances to save
 FEWEST_NODES, MOST_NODES = 500, 260_000
 MOST_ENTRIES = 1e8  # nodes times the rows of the truth's rule
 MOST_WORK = 1e10  # evaluations of the likelihood
@@ -20,8 +22,14 @@ def replicate(
     """n G and n times the training error, (count, 2); and the quadrature's error in the mean."""
 
     def run(nodes: Nodes, batches: int) -> Floats:
-        mine = [experiment.run(nodes, seed, batch) for batch in share(batches, comm)]
-        return np.vstack([each for theirs in comm.allgather(mine) for each in theirs])
+        name = f"{batches} batches of {experiment.size} rows on {size} nodes"
+        done: list[Floats] = journal.remembered(name, list)
+        while len(done) < batches:
+            numbers = share(min(batches - len(done), AT_ONCE * comm.size), comm)
+            mine = [experiment.run(nodes, seed, len(done) + number) for number in numbers]
+            done += [each for theirs in comm.allgather(mine) for each in theirs]
+            journal.pause(comm)
+        return np.vstack(done)
 
     rule, rule_error = _outcome_rule(experiment, truth, count, seed)
     work = max(count, BATCH) * (experiment.cost + len(rule[1]) / 200)

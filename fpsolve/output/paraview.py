@@ -1,17 +1,17 @@
 """What ParaView gets: a series for each view of the densities, of the particles, and of events."""
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.output import cell_grids
 from fpsolve.output.cell_grids import LagrangeGrid
-from fpsolve.output.folder import Folder
+from fpsolve.output.folder import PIECES, Folder
 from fpsolve.output.results import Event, Frame, Results
 from fpsolve.output.vtk import Piece, TimeSeries
-from fpsolve.parallel import Comm
+from fpsolve.parallel import Comm, on_root
 from fpsolve.spaces.mesh_space import MeshSpace
 from fpsolve.spaces.product.field import ProductField
 from fpsolve.spaces.product.hexahedra import Hexahedra
@@ -20,28 +20,28 @@ from fpsolve.spaces.space import Space
 from fpsolve.tasks.marginals import Marginals
 from fpsolve.tasks.pictures import plane_values
 
-type Views = Iterator[tuple[str, Piece]]  # each with its series' name; the main one comes first
+# Each with its series' name, and the main one first. A piece is made only if its file is missing.
+type Views = Iterator[tuple[str, Callable[[], Piece]]]
 
 
 def write_paraview(results: Results, folder: Folder, comm: Comm) -> None:
     """Collective. `density.pvd` is the main view of the first task."""
-    grids, tasks = _Grids(comm), list[list[tuple[float, Views]]]()
-    if results.transient:
-        tasks.append([(frame.time or 0.0, grids.of_frame(frame)) for frame in results.transient])
+    grids, frames = _Grids(comm, results.has_particles), list[tuple[float, Views]]()
+    frames += [(frame.time or 0.0, grids.of_frame(frame)) for frame in results.transient]
     if results.steady:
         views = grids.of_frame(results.steady)
-        tasks.append(
-            [(0.0, ((f"steady_{name}".removesuffix("_density"), piece) for name, piece in views))]
-        )
-    tasks += [[(0.0, grids.of_event(name, event))] for name, event in results.events.items()]
+        named = ((f"steady_{name}".removesuffix("_density"), make) for name, make in views)
+        frames.append((0.0, named))
+    frames += [(0.0, grids.of_event(name, event)) for name, event in results.events.items()]
     if results.exits:
         times, places, fates = results.exits.sample
-        piece = grids.on_root(cell_grids.points(places, {"time": times, "wall": fates}))
-        tasks.append([(0.0, iter([("exits", piece)]))])
+        piece = grids.on_root(cell_grids.points, places, {"time": times, "wall": fates})
+        frames.append((0.0, iter([("exits", piece)])))
+    written = on_root(comm, lambda: {file.name for file in folder.path.glob(f"{PIECES}/*.pvtu")})
     series: dict[str, TimeSeries] = {}
-    for time, views in (frame for task in tasks for frame in task):
-        for name, piece in views:
-            series.setdefault(name, TimeSeries(folder, name, comm)).add(time, piece)
+    for time, views in frames:
+        for name, make in views:
+            series.setdefault(name, TimeSeries(folder, name, written, comm)).add(time, make)
     for each in series.values():
         each.publish()
     if series and "density" not in series:
@@ -49,63 +49,70 @@ def write_paraview(results: Results, folder: Folder, comm: Comm) -> None:
 
 
 class _Grids:
-    def __init__(self, comm: Comm) -> None:
+    def __init__(self, comm: Comm, has_particles: bool) -> None:
         self._comm, self._lagrange, self._hexahedra = comm, cache(LagrangeGrid), cache(Hexahedra)
+        self._has_particles = has_particles
 
-    def on_root(self, piece: Piece) -> Piece:
+    def on_root(self, make: Callable[..., Piece], *given: object) -> Callable[[], Piece]:
         """For one that every rank has whole."""
-        return piece if self._comm.rank == 0 else piece.emptied()
+        return lambda: make(*given) if self._comm.rank == 0 else make(*given).emptied()
 
     def of_frame(self, frame: Frame) -> Views:
         density, kept = frame.density, frame.particles
         space = density and density.space
         if isinstance(space, MeshSpace) and density:
-            yield "density", self._lagrange(space).piece(density)
+            yield "density", lambda: self._lagrange(space).piece(density)
             if kept and kept.histogram:
-                yield "histogram", cell_grids.histogram(kept.histogram.binned[0])
+                yield "histogram", partial(cell_grids.histogram, kept.histogram.binned[0])
         else:
             solid = isinstance(space, ProductSpace) and not space.region.is_product
             if density and isinstance(space, ProductSpace) and solid:
-                yield "density", cell_grids.hexahedra(self._hexahedra(space), density)
+                yield "density", lambda: cell_grids.hexahedra(self._hexahedra(space), density)
             elif density and isinstance(space, ProductSpace):
                 yield from self._factors(space, frame)
-            yield from self._marginals(frame, solid)
+            if kept or not self._has_particles:  # their histograms go in the same files
+                yield from self._marginals(frame, solid)
         if kept:
             living = np.flatnonzero(np.isfinite(kept.sample).all(1))
             data = {"particle": living.astype(float)}
-            yield "particles", self.on_root(cell_grids.points(kept.sample[living], data))
+            yield "particles", self.on_root(cell_grids.points, kept.sample[living], data)
 
     def of_event(self, name: str, event: Event) -> Views:
         found, space = event.found, event.found.space
         if isinstance(space, MeshSpace):
-            grid = self._lagrange(space)
-            yield name, grid.sampled(found.arrays_at(grid.nodes))
+            yield name, lambda: (grid := self._lagrange(space)).sampled(found.arrays_at(grid.nodes))
             return
         assert isinstance(space, ProductSpace)
         window, dim = np.column_stack(space.bounds), space.equation.dim
+
+        def plane(axes: tuple[int, int]) -> Piece:
+            data = found.arrays(lambda field: plane_values(field, axes))
+            return cell_grids.voxels(window[list(axes)], data)
+
+        def on_factor(n: int) -> Piece:
+            grid = self._lagrange(space.factors[n].space)
+            return grid.sampled(found.arrays(lambda field: field.on_factor(n).in_cells(grid.nodes)))
+
         for first in range(0, dim, 2):
             axes = (first, first + 1) if first + 1 < dim else (first - 1, first)
-            data = found.arrays(lambda field, axes=axes: plane_values(field, axes))  # type: ignore[misc]
-            piece = self.on_root(cell_grids.voxels(window[list(axes)], data))
-            yield name + f"_{_numbers(axes)}" * bool(first), piece
+            yield name + f"_{_numbers(axes)}" * bool(first), self.on_root(plane, axes)
         for number, n in enumerate(_meshes(space), 1):
-            grid = self._lagrange(space.factors[n].space)
-            data = found.arrays(lambda f, n=n, at=grid.nodes: f.on_factor(n).in_cells(at))  # type: ignore[misc]
-            yield f"{name}_mesh_{number}", self.on_root(grid.sampled(data))
+            yield f"{name}_mesh_{number}", self.on_root(on_factor, n)
 
     def _factors(self, space: ProductSpace, frame: Frame) -> Views:
-        assert frame.density is not None
-        field, histogram = (
-            ProductField(space, frame.density.vector),
-            frame.particles and frame.particles.histogram,
-        )
-        for number, n in enumerate(_meshes(space), 1):
+        density, histogram = frame.density, frame.particles and frame.particles.histogram
+
+        def marginal(n: int) -> Piece:
+            assert density is not None
             grid = self._lagrange(space.factors[n].space)
-            values = np.maximum(field.on_factor(n).in_cells(grid.nodes), 0)
-            yield f"mesh_{number}", self.on_root(grid.sampled({"density": values}))
+            values = ProductField(space, density.vector).on_factor(n).in_cells(grid.nodes)
+            return grid.sampled({"density": np.maximum(values, 0)})
+
+        for number, n in enumerate(_meshes(space), 1):
+            yield f"mesh_{number}", self.on_root(marginal, n)
             if histogram:
-                piece = cell_grids.histogram(histogram.binned[n])
-                yield f"histogram_mesh_{number}", self.on_root(piece)
+                piece = self.on_root(cell_grids.histogram, histogram.binned[n])
+                yield f"histogram_mesh_{number}", piece
 
     def _marginals(self, frame: Frame, solid: bool) -> Views:
         """Of a `solid` 3D box, ParaView can make them itself, and only the histogram is new."""
@@ -123,7 +130,7 @@ class _Grids:
             }
             if len(data) == 2:
                 data["difference"] = data["histogram"] - data["density"]
-            piece = self.on_root(cell_grids.voxels(first.window[list(axes)], data))
+            piece = self.on_root(cell_grids.voxels, first.window[list(axes)], data)
             yield "histogram" if solid else f"marginal_{_numbers(axes)}", piece
 
 

@@ -25,16 +25,13 @@ def report(results: Results, title: str, description: str, case: str) -> str:
     shown = tables(results)
     status = results.status.replace("_", " ")
     parts = [
-        '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">',
-        _tag("title", title),
-        f"<style>{STYLE}</style>",
         f'<h1>{escape(title)}: <span class="{results.status}">{status}</span></h1>',
-        *(_tag("p", line) for line in verdict(results)),
-        *(_table(header, rows) for header, *rows in shown),
+        *(tag("p", line) for line in verdict(results)),
+        *(table(header, rows) for header, *rows in shown),
     ]
     studied = (each for study in results.studies.values() for each in study.figures())
     for caption, figure in [*figures(results), *event_figures(results), *studied]:
-        parts += [_tag("h2", caption), f'<img alt="{escape(caption)}" src="{_embedded(figure)}">']
+        parts += [tag("h2", caption), image(caption, as_png(figure))]
     if names := list(results.frames[0].record["observables"] if results.frames else ()):
         labels = {row[0] for row in shown[0][1:]}
         values = [
@@ -42,24 +39,34 @@ def report(results: Results, title: str, description: str, case: str) -> str:
             for frame in results.frames
             if frame.label in labels
         ]
-        parts += [_tag("h2", "Observables"), _table(["", *names], values)]
-    parts += [_tag("h2", "The problem"), _tag("pre", description)]
-    return "\n".join([*parts, _tag("h2", "The case as run"), _tag("pre", case), "</html>\n"])
+        parts += [tag("h2", "Observables"), table(["", *names], values)]
+    parts += [tag("h2", "The problem"), tag("pre", description)]
+    return page(title, [*parts, tag("h2", "The case as run"), tag("pre", case)])
 
 
-def _tag(name: str, text: str) -> str:
+def page(title: str, parts: list[str]) -> str:
+    head = '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">'
+    return "\n".join([head, tag("title", title), f"<style>{STYLE}</style>", *parts, "</html>\n"])
+
+
+def tag(name: str, text: str) -> str:
     return f"<{name}>{escape(text)}</{name}>"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     lines = [
-        [_tag("th", cell) for cell in header],
-        *([_tag("td", cell) for cell in row] for row in rows),
+        [tag("th", cell) for cell in header],
+        *([tag("td", cell) for cell in row] for row in rows),
     ]
     return "<table>\n" + "".join(f"<tr>{''.join(line)}</tr>\n" for line in lines) + "</table>"
 
 
-def _embedded(figure: Figure) -> str:
+def image(caption: str, png: bytes) -> str:
+    source = "data:image/png;base64," + base64.b64encode(png).decode()
+    return f'<img alt="{escape(caption)}" src="{source}">'
+
+
+def as_png(figure: Figure) -> bytes:
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=100)
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+    return png.getvalue()

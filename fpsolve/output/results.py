@@ -29,6 +29,22 @@ class Particles:
     histogram: Histogram | None  # if there is a density
     picture: AnyPicture | None
 
+    @classmethod
+    def of(cls, snapshot: Snapshot, frame: "Frame", validator: Validator | None) -> "Particles":
+        names, density = (
+            ["flux", "mean_velocity"] if snapshot.time is None else TALLIES,
+            frame.density,
+        )
+        return cls(
+            snapshot.run,
+            {name: getattr(snapshot, name) for name in (*MOMENTS, *names)},
+            snapshot.first(SAMPLE),
+            validator.histogram(density, snapshot) if density and validator else None,
+            Marginals.of_particles(snapshot)
+            if density is None
+            else frame.picture and frame.picture.beside(snapshot),
+        )
+
 
 @dataclass(eq=False)
 class Frame:
@@ -36,18 +52,6 @@ class Frame:
     density: Density | None = None  # none where the particles ran alone
     picture: AnyPicture | None = None  # on one mesh, only for the few frames that the report shows
     particles: Particles | None = None
-
-    def keep(self, snapshot: Snapshot, validator: Validator | None) -> None:
-        names = ["flux", "mean_velocity"] if snapshot.time is None else TALLIES
-        self.particles = Particles(
-            snapshot.run,
-            {name: getattr(snapshot, name) for name in (*MOMENTS, *names)},
-            snapshot.first(SAMPLE),
-            validator.histogram(self.density, snapshot) if self.density and validator else None,
-            Marginals.of_particles(snapshot)
-            if self.density is None
-            else self.picture and self.picture.beside(snapshot),
-        )
 
     @property
     def record(self) -> dict[str, Any]:
@@ -88,9 +92,16 @@ class Results:
     events: dict[str, Event] = field(default_factory=dict)  # by the task's name
     exits: KeptExits | None = None
     studies: dict[str, Study] = field(default_factory=dict)
-    shortfalls: list[str] = field(default_factory=list)  # a message for each missed tolerance
+    shortfalls: dict[str, str] = field(
+        default_factory=dict
+    )  # by the task that missed its tolerance
     alone: str = ""  # why there are only particles, if that is so
     seconds: dict[str, float] = field(default_factory=dict)
+    interrupted: bool = False  # whether tasks remain
+    has_particles: bool = False  # or will have
+
+    def frames_of(self, task: str) -> list[Frame]:
+        return self.transient if task == "transient" else [*filter(None, [self.steady])]
 
     @property
     def frames(self) -> list[Frame]:
@@ -109,6 +120,8 @@ class Results:
 
     @property
     def status(self) -> str:
+        if self.interrupted:
+            return "interrupted"
         if self.shortfalls:
             return "tolerance_not_met"
         return "validation_failed" if self.validation and not self.validation.passed else "ok"

@@ -142,7 +142,8 @@ def table(results: Results) -> list[list[str]]:
 def verdict(results: Results) -> list[str]:
     """Sentences on the tolerance, the steady state, the particles and the studies."""
     studied = [line for study in results.studies.values() for line in study.verdict]
-    return [*results.shortfalls, *_on_equation(results), *studied]
+    stopped = ["The run has not finished. Go on with --resume."] * results.interrupted
+    return [*stopped, *results.shortfalls.values(), *_on_equation(results), *studied]
 
 
 def _on_equation(results: Results) -> list[str]:

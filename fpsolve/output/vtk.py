@@ -1,13 +1,14 @@
 """Time series of unstructured grids, in one binary piece a rank."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import meshio
 import numpy as np
 
 from fpsolve.arrays import Floats, Ints
-from fpsolve.output.folder import PIECES, Folder
+from fpsolve.output.folder import PIECES, Folder, replacing
 from fpsolve.parallel import Comm, on_root, together
 
 
@@ -25,26 +26,30 @@ class Piece:
 
 
 class TimeSeries:
-    """NAME.pvd, which lists a .pvtu file for each time."""
+    """NAME.pvd, which lists a .pvtu file for each time. That file is written after its pieces."""
 
-    def __init__(self, folder: Folder, name: str, comm: Comm) -> None:
-        self._folder, self._name, self._comm = folder, name, comm
+    def __init__(self, folder: Folder, name: str, written: set[str], comm: Comm) -> None:
+        """The .pvtu files that are `written` already are kept."""
+        self._folder, self._name, self._written, self._comm = folder, name, written, comm
         self._entries: list[str] = []
 
-    def add(self, time: float, piece: Piece) -> None:
+    def add(self, time: float, make: Callable[[], Piece]) -> None:
         """Collective."""
         comm, folder = self._comm, self._folder
         stem = f"{self._name}_{len(self._entries):05d}"
+        self._entries.append(f'<DataSet timestep="{time!r}" file="{PIECES}/{stem}.pvtu"/>')
+        if f"{stem}.pvtu" in self._written:
+            return
+        piece = make()
         ranks = np.flatnonzero(comm.allgather(len(piece.cells)))
         sources = {rank: f"{stem}_{rank}.vtu" for rank in ranks.tolist()}
-        files = [f"{PIECES}/{name}" for name in (f"{stem}.pvtu", *sources.values())]
-        on_root(comm, lambda: folder.announce(*files))
-        self._entries.append(f'<DataSet timestep="{time!r}" file="{files[0]}"/>')
+        on_root(comm, lambda: folder.announce(*(f"{PIECES}/{name}" for name in sources.values())))
         with together(comm):
             if comm.rank in sources:
-                _write_piece(str(folder.path / PIECES / sources[comm.rank]), piece)
-            if comm.rank == 0:
-                (folder.path / files[0]).write_text(_index(piece, list(sources.values())))
+                with replacing(folder.path / PIECES / sources[comm.rank]) as partial:
+                    _write_piece(str(partial), piece)
+        index = _index(piece, list(sources.values()))
+        on_root(comm, lambda: folder.write(f"{PIECES}/{stem}.pvtu", index))
         # Rewriting the list for every frame would take time as the square of their number.
         if len(self._entries) % math.ceil(len(self._entries) / 32) == 0:
             self.publish()

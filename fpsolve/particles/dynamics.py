@@ -1,16 +1,19 @@
 """Langevin dynamics for one equation on one domain."""
 
+import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.errors import SolverError, place
+from fpsolve.journal import Tree, pause
 from fpsolve.meshing.boundary import box_label
 from fpsolve.meshing.locate import NEAR_WALL
 from fpsolve.meshing.patches import batches
 from fpsolve.meshing.region import Region
-from fpsolve.parallel import Comm, share, together
+from fpsolve.parallel import Comm, together
 from fpsolve.particles.absorption import Exits
 from fpsolve.particles.codegen import compile_kernel
 from fpsolve.particles.philox import BLOCK, MOST_PARTICLES, uniforms
@@ -24,7 +27,7 @@ from fpsolve.problem.conventions import cholesky
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Stack
 
-WORK_AT_ONCE = 20_000_000  # particle steps between reports of progress
+STRIDE_SECONDS = 1.5  # between chances to report, to save and to stop
 STEPS_AT_ONCE = 128  # where particles die, before the living are moved together
 
 
@@ -36,6 +39,12 @@ def ledger_rows(equation: Equation, region: Region) -> int:
     if not (equation.exits or equation.kills or region.periodic):
         return 0
     return PLACE + region.dim + len(equation.homes)
+
+
+def next_stride(last: int, seconds_each: float) -> int:
+    """Random numbers come in fours. No path depends on the strides."""
+    fitting = min(STRIDE_SECONDS / (seconds_each + 1e-9), 16 * last)
+    return int(fitting // 4 * 4 or max(fitting, 1))
 
 
 class Dynamics:
@@ -57,66 +66,83 @@ class Dynamics:
                 if (comm.rank == 0) == turn:
                     self._motion = self._make_motion()
                     self._exits = self._make_exits()
-                    blocks, ledger = np.empty((0, region.dim, BLOCK)), np.empty((0, 0, BLOCK))
-                    self._step(Swarm(blocks, ledger, 0, 0, 0, 0), slice(0, 0), Leg(0.0, 0, 0.0), 1)
+                    nobody = Swarm.empty(0, region.dim, 0, 0, Stream.PILOT, comm)
+                    self._step(nobody, 0, Leg(0.0, 0, 0.0), 1)
 
     def release(self, sampler: Sampler, count: int, seed: int, stream: Stream) -> Swarm:
-        """Ranks take whole blocks, so that a particle's arithmetic is the same wherever it runs."""
-        mine, dim = share(-(-count // BLOCK), self.comm), self.region.dim
-        blocks, ledger = np.empty((len(mine), dim, BLOCK)), np.zeros((len(mine), self._rows, BLOCK))
-        first = mine.start * BLOCK + 2 * stream * MOST_PARTICLES
-        count = max(0, min(count, mine.stop * BLOCK) - mine.start * BLOCK)
+        swarm = Swarm.empty(count, self.region.dim, self._rows, seed, stream, self.comm)
+        blocks, ledger, first, dim = swarm.blocks, swarm.ledger, swarm.first, self.region.dim
 
         def draw(particles: Ints, attempt: int, needed: int) -> Floats:
             return uniforms(particles, attempt, needed, seed)
 
         with together(self.comm):
-            for batch in batches(len(mine), BLOCK * (1 + dim // 4)):
+            for batch in batches(len(blocks), BLOCK * (1 + dim // 4)):
                 numbers = first + np.arange(batch.start * BLOCK, batch.stop * BLOCK)
                 points = sampler(numbers + MOST_PARTICLES, draw)
                 self._bring_inside(points)
                 blocks[batch] = points.reshape(-1, BLOCK, dim).swapaxes(1, 2)
                 if self._rows:
                     lives = -np.log(draw(numbers + MOST_PARTICLES, -1, 2)[:, 0])
-                    fates = np.where(numbers < first + count, ALIVE, SPARE)
+                    fates = np.where(numbers < first + swarm.count, ALIVE, SPARE)
                     for row, values in ((NUMBER, numbers), (LIFE, lives), (FATE, fates)):
                         ledger[batch, row] = values.reshape(-1, BLOCK)
-        return Swarm(blocks, ledger, first, count, seed, len(blocks))
+        return swarm
 
-    def run(self, swarm: Swarm, schedule: Iterable[Leg], merged: int = 1) -> Iterator[float]:
-        """Take the steps, and yield this rank's progress, counted in steps of all its particles."""
-        with together(self.comm):
-            for leg in schedule:
-                stride = STEPS_AT_ONCE if self.equation.drains else leg.steps
-                for done in range(0, leg.steps, stride):
-                    if not swarm.active:
-                        break
-                    some = leg._replace(steps=min(done + stride, leg.steps), done=done)
-                    for batch in batches(
-                        swarm.active,
-                        BLOCK * (some.steps - done) * (1 + self.region.dim // 4),
-                        WORK_AT_ONCE,
-                    ):
-                        self._step(swarm, batch, some, merged)
-                        yield (some.steps - done) * (batch.stop - batch.start) / swarm.active
+    def run(
+        self, swarm: Swarm, schedule: Iterable[Leg], merged: int = 1, begin: int | None = None
+    ) -> Iterator[int]:
+        """Take the steps in strides, after each of which all ranks are level, and yield each.
+
+        A swarm that was restored may be beyond `begin`, the number of steps before the schedule.
+        """
+        begin = swarm.steps if begin is None else begin
+        for leg in schedule:
+            while (done := swarm.steps - begin) < leg.steps:
+                most = STEPS_AT_ONCE if self.equation.drains else leg.steps
+                some, started = min(swarm.stride, most, leg.steps - done), time.perf_counter()
+                with together(self.comm):
+                    self._step(swarm, begin, leg._replace(steps=done + some, done=done), merged)
                     if self.equation.drains:
                         swarm.compact()
-                swarm.steps += leg.steps
+                seconds, active = np.max(
+                    self.comm.allgather([time.perf_counter() - started, swarm.active]), axis=0
+                )
+                swarm.stride = next_stride(swarm.stride, seconds / some)
+                some = some if active else leg.steps - done
+                swarm.steps += some
+                yield some
+                pause(self.comm)
+            begin += leg.steps
 
-    def records(self, swarm: Swarm) -> tuple[Floats, Floats]:
-        """`Swarm.records`, with each position checked to be inside the mesh."""
-        points, ledger = swarm.records()
-        if not self.region.meshes:
-            return points, ledger
-        with together(self.comm):
-            pairs = zip(self.region.meshes, self._mesh_walls, strict=True)
-            close = [near_wall(points[:, part.axes], walls) for part, walls in pairs]
-            near = np.flatnonzero(np.any(close, axis=0))
-            # The flat pieces of a concave wall lie a hair outside it.
-            points[near] = self.region.snap(points[near], NEAR_WALL)
-            if not (inside := self.region.contains(points[near])).all():
-                raise SolverError(f"A particle escaped, to {place(points[near][inside.argmin()])}.")
-        return points, ledger
+    def restored(self, state: Tree, count: int, seed: int, stream: Stream) -> Swarm:
+        return Swarm.empty(count, self.region.dim, 0, seed, stream, self.comm).restore(state)
+
+    @contextmanager
+    def records(self, swarm: Swarm) -> Iterator[tuple[Floats, Floats]]:
+        """`Swarm.lent`, with each position checked to be inside the mesh."""
+        with swarm.lent() as (points, ledger):
+            moved = []
+            with together(self.comm):
+                for batch in batches(len(points) * bool(self.region.meshes), 1, 1_000_000):
+                    near = batch.start + self._near_walls(points[batch])
+                    # The flat pieces of a concave wall lie a hair outside it.
+                    snapped = self.region.snap(points[near], NEAR_WALL)
+                    if not (inside := self.region.contains(snapped)).all():
+                        raise SolverError(
+                            f"A particle escaped, to {place(snapped[inside.argmin()])}."
+                        )
+                    changed = (snapped != points[near]).any(1)
+                    moved.append((near[changed], points[near[changed]]))
+                    points[near] = snapped
+            yield points, ledger
+            for rows, places in moved:
+                points[rows] = places
+
+    def _near_walls(self, points: Floats) -> Ints:
+        pairs = zip(self.region.meshes, self._mesh_walls, strict=True)
+        close = [near_wall(points[:, part.axes], walls) for part, walls in pairs]
+        return np.flatnonzero(np.any(close, axis=0))
 
     def _make_motion(self) -> Motion:
         equation, dim = self.equation, self.region.dim
@@ -164,10 +190,10 @@ class Dynamics:
             bring_inside(own, mesh, walls)
             points[:, axes] = own
 
-    def _step(self, swarm: Swarm, batch: slice, leg: Leg, merged: int) -> None:
-        blocks, first = swarm.blocks[batch], swarm.first + batch.start * BLOCK
+    def _step(self, swarm: Swarm, begin: int, leg: Leg, merged: int) -> None:
+        blocks, ledger = swarm.blocks[: swarm.active], swarm.ledger[: swarm.active]
         shared = swarm.seed, self._motion, self._exits, self._walls, self._parts
-        failed = advance(blocks, swarm.ledger[batch], first, swarm.steps, leg, merged, *shared)
+        failed = advance(blocks, ledger, swarm.first, begin, leg, merged, *shared)
         if failed >= 0:
             point = place(blocks[failed // BLOCK, :, failed % BLOCK])
             raise BlowUpError(f"a particle blew up from {point} with a step of {leg.length:.3g}")

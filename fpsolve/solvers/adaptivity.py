@@ -7,11 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from fpsolve import journal
 from fpsolve.arrays import Floats
 from fpsolve.errors import SolverError
+from fpsolve.journal import Tree
 from fpsolve.meshing.cut import Cut
 from fpsolve.solvers.numerics import Numerics
 from fpsolve.spaces.space import Space
+from fpsolve.spaces.stored import by_cell, cell_keys, fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -72,12 +75,16 @@ class Refiner(ABC):
             return Outcome(task.bare(self.make_space(), self.cut))
         best: tuple[float, list[E]] | None = None
         history: list[tuple[int, float, bool]] = []  # unknowns, error, and whether verified
-        limit: str | None
+        limit: str | None = None
         survey, widenings, failures = None, 0, 0
+        rounds = _Rounds(f"rounds of {type(task).__name__}")
+        self._replay(rounds)
         for _ in range(MOST_ROUNDS):
             space = self.space = self.make_space()
+            journal.pause(space.comm)
             try:
                 survey = task.survey(space, self.cut)
+                journal.pause(space.comm)
                 finding = survey.finding
                 if finding.error <= numerics.tolerance and finding.wider is None:
                     verify, survey = survey.verify, None
@@ -91,7 +98,7 @@ class Refiner(ABC):
                 break
             log.info(f"degree {space.degree}, {space.size:,} unknowns: error {finding.error:.1e}")
             if best is not None and best[0] <= numerics.tolerance:
-                return Outcome(best[1])
+                break
             history = (
                 [] if finding.wider else [*history, (space.size, finding.error, survey is None)]
             )
@@ -104,17 +111,57 @@ class Refiner(ABC):
             elif _has_stalled(history):
                 limit = "refining no longer helps"
             else:
-                limit = self.improve(replace(finding, shares=space.collect(finding.shares)))
+                limit = self._advance(finding, rounds)
             if limit is not None:
                 break
         else:
             limit = f"{MOST_ROUNDS} rounds of refinement"
-        if survey is not None and (best is None or survey.finding.error < best[0]):
+        met = best is not None and best[0] <= numerics.tolerance
+        if not met and survey is not None and (best is None or survey.finding.error < best[0]):
             estimates, finding = survey.verify()
             if best is None or finding.error < best[0]:
                 best = finding.error, estimates
         assert best is not None
+        journal.forget(rounds.name)
         return Outcome(best[1], None if best[0] <= numerics.tolerance else limit)
+
+    def _advance(self, finding: Finding, rounds: "_Rounds") -> str | None:
+        space = self.space
+        if (limit := self.improve(replace(finding, shares=space.collect(finding.shares)))) is None:
+            rounds.add(space, finding)
+        return limit
+
+    def _replay(self, rounds: "_Rounds") -> None:
+        """After a restart, the stored findings lead to the last plan again, with no solve."""
+        for saved in rounds.saved:
+            self.space = self.make_space()
+            finding = rounds.unpacked(self.space, saved)
+            if finding is None or self._advance(finding, rounds) is not None:
+                break
+
+
+class _Rounds:
+    """The findings so far, for checkpoints."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.saved, self._kept = name, journal.recall(name) or [], list[Tree]()
+        journal.note(name, lambda: self._kept)
+
+    def add(self, space: Space, finding: Finding) -> None:
+        packed = {
+            "shares": by_cell(space, finding.shares),
+            "wider": finding.wider and vars(finding.wider),
+        }
+        self._kept.append((fingerprint(space), vars(finding) | packed))
+
+    @staticmethod
+    def unpacked(space: Space, saved: Tree) -> Finding | None:
+        """None if it is of another space, as when a smaller memory budget has changed the plans."""
+        mark, fields = saved
+        if mark != fingerprint(space):
+            return None
+        shares, wider = fields["shares"].at(cell_keys(space)), fields["wider"]
+        return Finding(**fields | {"shares": shares, "wider": wider and Cut(**wider)})
 
 
 def _has_stalled(history: list[tuple[int, float, bool]]) -> bool:

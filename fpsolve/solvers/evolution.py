@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fpsolve import journal
 from fpsolve.arrays import Floats, spread
 from fpsolve.meshing.cut import Cut
 from fpsolve.parallel import total
@@ -14,6 +15,7 @@ from fpsolve.problem.timetable import Timetable
 from fpsolve.solvers.adaptivity import Finding, Survey
 from fpsolve.solvers.assessment import Assessor, Cause, Estimate
 from fpsolve.solvers.comparison import Comparison, blended
+from fpsolve.solvers.course import SURVEY, VERIFICATION, Course
 from fpsolve.solvers.frames import ROUNDING, Frame, Watch, never_rising
 from fpsolve.solvers.lookout import Lookout
 from fpsolve.solvers.numerics import Numerics
@@ -23,6 +25,8 @@ from fpsolve.spaces.operator import CUT
 from fpsolve.spaces.space import Space
 
 SURVEYED_FRAMES = 12
+TIME_SHARE = "time share"
+NOTED = SURVEY, VERIFICATION, TIME_SHARE  # for checkpoints
 SMALLEST_FLUX = 1e-2  # of mass / time: a smaller one has the absolute error that this would have
 
 
@@ -32,6 +36,7 @@ class _Solved:
     fluxes: Floats  # (times, sinks)
     start_errors: Floats
     lookout: Lookout
+    course: Course
 
 
 @dataclass(eq=False)
@@ -51,14 +56,17 @@ class Evolution:
 
     def bare(self, space: Space, cut: Cut | None) -> list[Estimate]:
         assessor = Assessor(space, self.observables, self.numerics.tolerance)
-        frames, fluxes, _ = self._frames(space, cut, None, 1.0)
+        frames, fluxes, _ = self._frames(space, cut, None, 1.0, Course(None))
         return [
             Estimate(space, frame, assessor.observe(space.values(frame.vector)), fluxes=flux)
             for frame, flux in zip(frames, np.maximum(fluxes, 0), strict=True)
         ]
 
     def survey(self, space: Space, cut: Cut | None) -> Survey[Estimate]:
-        lower = self._solve(space, cut, self._slacks()[0])
+        if self._last is None:
+            self._time_share = journal.recall(TIME_SHARE) or self._time_share
+            journal.note(TIME_SHARE, lambda: self._time_share)
+        lower = self._solve(space, cut, self._slacks()[0], SURVEY)
         finding = self._finding(lower, self.comparison.gain(lower.lookout.decay))
         return Survey(finding, lambda: self._verify(lower, cut))
 
@@ -75,7 +83,7 @@ class Evolution:
         return replace(finding, error=max(finding.error, 1.0)) if blown_up else finding
 
     def _frames(
-        self, space: Space, cut: Cut | None, watch: Watch | None, slack: float
+        self, space: Space, cut: Cut | None, watch: Watch | None, slack: float, course: Course
     ) -> tuple[list[Frame], Floats, Floats]:
         """Also the fluxes, and the errors of the start's load."""
         tolerance, equation = self.numerics.tolerance, space.equation
@@ -87,11 +95,14 @@ class Evolution:
         # The integrators measure in L2. In many dimensions, a widespread error has more L1.
         thinness = 2 * 1.5 ** (equation.dim - 4) if equation.dim > 3 else 1.0
         in_time = max(slack * tolerance * self._time_share / thinness, 1e-13)
+        left = self.times[len(course.frames) :]
+        for found in integrate_in_time(
+            operator, load.vector, left, self.timetable, in_time, watch, course.reached
+        ):
+            course.add(found)
         frames = [
             replace(frame, taken=frame.taken + self.taken, error=frame.error * thinness)
-            for frame in integrate_in_time(
-                operator, load.vector, self.times, self.timetable, in_time, watch
-            )
+            for frame in course.frames
         ]
         fluxes = np.zeros((len(frames), len(self.taken)))
         if equation.exits or equation.kills:
@@ -101,11 +112,14 @@ class Evolution:
                 flux[:] = space.dot(operator.at(time).sinks, frame.vector)
         return frames, fluxes, load.errors
 
-    def _solve(self, space: Space, cut: Cut | None, slack: float) -> _Solved:
+    def _solve(self, space: Space, cut: Cut | None, slack: float, name: str) -> _Solved:
         if self._last and self._last.lookout.space.is_like(space) and self.timetable.stepwise:
+            self._last.course.keep(name, slack * self._time_share)
             return self._last
         self._last, end, watch = None, self.times[-1], None
         lookout = Lookout(space, cut, end, self.numerics.tolerance, self.timetable.samples(3))
+        course = Course(lookout)
+        course.keep(name, slack * self._time_share)
         if end > 0:
             # In many dimensions, a look costs as much as a step.
             counts = (10, 6) if space.equation.dim <= 3 else (4, 3)
@@ -120,16 +134,16 @@ class Evolution:
                 ]
             times = np.unique(np.concatenate(between))
             watch = Watch(times[times >= self.earliest][:-1], lookout.see_passing)
-        frames, fluxes, start_errors = self._frames(space, cut, watch, slack)
+        frames, fluxes, start_errors = self._frames(space, cut, watch, slack, course)
         for frame in spread(frames, SURVEYED_FRAMES):
             lookout.see(frame.vector)
         lookout.escaped = max(abs(frame.taken[CUT]) for frame in frames)
-        self._last = _Solved(frames, fluxes, start_errors, lookout)
+        self._last = _Solved(frames, fluxes, start_errors, lookout, course)
         return self._last
 
     def _verify(self, lower: _Solved, cut: Cut | None) -> tuple[list[Estimate], Finding]:
         tolerance, space = self.numerics.tolerance, lower.lookout.space
-        higher = self._solve(space.finer(), cut, self._slacks()[1])
+        higher = self._solve(space.finer(), cut, self._slacks()[1], VERIFICATION)
         answer, other = self.comparison.order(lower, higher)
         factor = self.comparison.factor(lower.lookout, higher.lookout)
         assessor = Assessor(higher.lookout.space, self.observables, tolerance)

@@ -30,6 +30,15 @@ class Frame:
 
 
 @dataclass(frozen=True, eq=False)
+class Waypoint:
+    """From here an integration can go on. It comes after the frames up to its time."""
+
+    time: float
+    frame: Frame
+    step: float = 0.0  # the next one, for Runge-Kutta
+
+
+@dataclass(frozen=True, eq=False)
 class Watch:
     """Sees the density on its way, at about these times."""
 

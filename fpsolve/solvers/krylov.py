@@ -22,7 +22,7 @@ class Krylov:
         self._space, self._solve, self.shift = operator.space, solve, shift
         space, self._sinks, self._lost = operator.space, operator.sinks, ~operator.returning
         self._conserves = not operator.equation.kills and not self._lost[:-2].any()
-        self.descends = operator.equation.descends
+        self.descends, self.comm = operator.equation.descends, space.comm
         self._contents = space.volumes + shift * operator.loss
         self.basis = np.empty((LARGEST_BASIS + 1, len(load)))
         self._action = np.zeros((LARGEST_BASIS + 1, LARGEST_BASIS))  # A basis = basis action

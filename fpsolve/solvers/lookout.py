@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats
+from fpsolve.journal import Tree
 from fpsolve.meshing.beyond import look_beyond
 from fpsolve.meshing.cut import Cut
 from fpsolve.parallel import total
@@ -18,6 +19,9 @@ from fpsolve.solvers.indicators import (
     survivors,
 )
 from fpsolve.spaces.space import Space
+from fpsolve.spaces.stored import by_cell, cell_keys
+
+BY_CELL = "shares", "relative", "slopes", "masses"
 
 
 class Lookout:
@@ -48,6 +52,18 @@ class Lookout:
         for equation in map(space.equation.at, times):
             hidden, kinked = space.irregular(equation)
             self._hidden, self._kinked = self._hidden | hidden, self._kinked | kinked
+
+    def state(self) -> Tree:
+        """What it has seen."""
+        cells = {name: by_cell(self.space, getattr(self, f"_{name}")) for name in BY_CELL}
+        seen = self._error, self.decay, self.carried, self._metrics
+        return cells | {"seen": seen, "cut": (self.cut_errors, self._cut_noise)}
+
+    def restore(self, state: Tree) -> None:
+        for name in BY_CELL:
+            setattr(self, f"_{name}", state[name].at(cell_keys(self.space)))
+        self._error, self.decay, self.carried, self._metrics = state["seen"]
+        self.cut_errors, self._cut_noise = state["cut"]
 
     def see_passing(self, vector: Floats, in_time: float, carried: bool) -> None:
         """Between output times errors count for less, though those carried along add up."""

@@ -220,7 +220,7 @@ def _normalised(generator: Generator, nodal: Complexes) -> tuple[Floats, list[Sc
     highest, phase = max(space.comm.allgather(peak))
     size = highest + np.log(space.integral(np.exp(logs - highest)))
     turned, scales = nodal * np.exp(-1j * phase), generator.floors / 2 - size
-    parts = [Scaled(space, part, scales, generator.heights) for part in (turned.real, turned.imag)]
+    parts = [Scaled(space, part, scales, generator.tilted) for part in (turned.real, turned.imag)]
     return weight / space.integral(weight), parts
 
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from fpsolve.arrays import Floats
-from fpsolve.solvers.frames import ROUNDING, Frame, Watch, has_blown_up, size_of
+from fpsolve.solvers.frames import ROUNDING, Frame, Watch, Waypoint, has_blown_up, size_of
 from fpsolve.spaces.operator import Operator, Solve
 
 GAMMA = 1 / 4
@@ -31,16 +31,19 @@ PESSIMISM = 4.0  # the estimate is that of a third-order step, and the step has 
 def take_steps(
     operator: Operator,
     load: Floats,
+    begin: Waypoint,
     times: Floats,
     edges: Floats,
     tolerance: float,
     watch: Watch | None,
-) -> Iterator[Frame]:
+) -> Iterator[Frame | Waypoint]:
     """The density at each time. No step passes one of the `edges`, or spans the gap between two."""
-    space, stops = operator.space, np.union1d(times, edges[1:])
-    now, wanted, taken = 0.0, stops[0] * 1e-3, np.zeros(len(operator.returning))
+    space, stops = operator.space, np.union1d(times, edges[edges > begin.time])
+    now, wanted, taken = begin.time, begin.step or stops[0] * 1e-3, begin.frame.taken
     with ExitStack() as factors:
         stepper = _Stepper(operator, load, factors, tolerance)
+        if now:
+            stepper.sound = stepper.vector = begin.frame.vector
         for stop in stops.tolist():
             longest = np.diff(edges)[np.searchsorted(edges, stop) - 1] / 2
             while stop - now > 1e-13 * stop:
@@ -61,8 +64,11 @@ def take_steps(
                 # A new length costs a factorisation, so it grows only when it can by much.
                 if not accepted or best < 0.9 * step or best > 1.3 * wanted:
                     wanted = best
-            if stop in times:
-                yield Frame.of(stepper.vector, taken, tolerance / 2)
+                if accepted and now < stop:
+                    yield Waypoint(now, Frame.of(stepper.vector, taken), wanted)
+            frame = Frame.of(stepper.vector, taken, tolerance / 2)
+            yield from [frame] * (stop in times)
+            yield Waypoint(now, frame, wanted)
 
 
 class _Stepper:

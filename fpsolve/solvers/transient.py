@@ -8,8 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from fpsolve.arrays import Floats, spread
+from fpsolve.journal import pause
 from fpsolve.problem.timetable import Timetable
-from fpsolve.solvers.frames import ROUNDING, Frame, Watch, has_blown_up
+from fpsolve.solvers.frames import ROUNDING, Frame, Watch, Waypoint, has_blown_up
 from fpsolve.solvers.krylov import LARGEST_BASIS, Krylov
 from fpsolve.solvers.runge_kutta import take_steps
 from fpsolve.spaces.operator import Operator
@@ -26,28 +27,41 @@ def integrate_in_time(
     timetable: Timetable,
     tolerance: float,
     watch: Watch | None = None,
-) -> Iterator[Frame]:
-    """The density at each of the rising times, from the load at time zero."""
-    space, before = operator.space, Frame.of(load, np.zeros(len(operator.returning)))
-    if times[0] == 0:
+    begin: Waypoint | None = None,
+) -> Iterator[Frame | Waypoint]:
+    """The density at each of the rising times: from the load at time zero, or else from `begin`."""
+    space = operator.space
+    if begin is None:
+        begin = Waypoint(0.0, Frame.of(load, np.zeros(len(operator.returning))))
+    else:
+        load = space.mass(begin.frame.vector)
+    if len(times) and times[0] == 0:
         with operator.at(timetable.samples(1)[0]).shifted_solver(0.0) as project:
-            yield Frame.of(project(load, 0.0), before.taken)
+            yield Frame.of(project(load, 0.0), begin.frame.taken)
         times = times[1:]
+    if not len(times):
+        return
     if not timetable.stepwise:
-        yield from take_steps(operator, load, times, timetable.edges, tolerance, watch)
+        yield from take_steps(operator, load, begin, times, timetable.edges, tolerance, watch)
         return
     # No piece's own error may be as large as that of all of them.
     tolerance /= np.sqrt(len(timetable.edges) - 1)
-    for start, end in pairwise(timetable.edges.tolist() if len(times) else []):
-        inside = times[(times > start) & (times <= end)] - start
+    edges, before = timetable.edges, begin.frame
+    for start, end in pairwise([begin.time, *edges[edges > begin.time].tolist()]):
+        inside, times = times[times <= end] - start, times[times > end]
         # A time that is a rounding error after a switch is not worth a factorisation.
         early = int((inside <= 1e-12 * start).sum())
         yield from [before] * early
         later = None if watch is None else replace(watch, times=watch.times - start)
         spans, frozen = np.union1d(inside[early:], end - start), operator.at((start + end) / 2)
-        frames = list(_windows(frozen, load, before, spans, tolerance, later))
-        yield from frames[: len(inside) - early]
-        before, load = frames[-1], space.mass(frames[-1].vector)
+        wanted = len(inside) - early
+        for each in _windows(frozen, load, before, spans, tolerance, later):
+            if isinstance(each, Waypoint):
+                yield replace(each, time=end if each.time == spans[-1] else start + each.time)
+            else:
+                yield from [each] * (wanted > 0)
+                before, wanted = each, wanted - 1
+        load = space.mass(before.vector)
 
 
 def _windows(
@@ -57,7 +71,7 @@ def _windows(
     times: Floats,
     tolerance: float,
     watch: Watch | None,
-) -> Iterator[Frame]:
+) -> Iterator[Frame | Waypoint]:
     """With constant coefficients. `last` has the sinks' totals and the error so far."""
     space, slowest = operator.space, operator.space.diffusion_time(operator.time)
     now, shift, reach, restarts = 0.0, 0.0, np.inf, 0
@@ -97,6 +111,7 @@ def _windows(
                 return
             if now > before:
                 load = space.mass(last.vector)
+                yield Waypoint(float(now), last)
 
 
 def _converge(krylov: Krylov, spans: Floats, tolerance: float, stride: int) -> None:
@@ -106,6 +121,7 @@ def _converge(krylov: Krylov, spans: Floats, tolerance: float, stride: int) -> N
     power = 0.5 if krylov.descends else 1.0
     accuracy, missing = tolerance * min(1, krylov.shift / spans[-1]) ** power, 1.0
     while not krylov.exact and krylov.size < LARGEST_BASIS and missing > 0.7 * tolerance:
+        pause(krylov.comm)
         # A late vector has a small part in the answer, so an iterative solver may stop early.
         krylov.grow(min(accuracy / missing, 0.1 ** (1 + 2 * power)))
         if krylov.size >= 2 * back + 2 and krylov.size % stride == 0:

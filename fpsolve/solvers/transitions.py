@@ -63,8 +63,8 @@ class Transitions(RareTask):
         )
         fields = {
             "forward": Scaled.of(space, forward),
-            "changes": Scaled(space, changes, -log_z, generator.heights),
-            "from_a": Scaled(space, gather(last_in_a), -log_z, generator.heights),
+            "changes": Scaled(space, changes, -log_z, generator.tilted),
+            "from_a": Scaled(space, gather(last_in_a), -log_z, generator.tilted),
         }
         if steady is not None:
             fields |= {"steady": Scaled.of(space, steady), "changes": Scaled(space, changes)}

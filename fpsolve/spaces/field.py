@@ -1,6 +1,5 @@
 """A function on a space whose values may be far beyond the range of a double."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +15,7 @@ class Scaled:
     space: MeshSpace
     nodal: Floats  # (cells, nodes)
     logs: Floats | float = 0.0
-    heights: Callable[[Floats], Floats] | None = None  # U; zero if there is none
+    tilted: bool = False  # whether U is the energy over the temperature, or zero
 
     @classmethod
     def of(cls, space: MeshSpace, vector: Floats, log: float = 0.0) -> "Scaled":
@@ -43,8 +42,9 @@ class Scaled:
 
     def _times_factors(self, values: Floats, cells: Ints, points: Floats) -> Floats:
         logs = np.broadcast_to(self.logs, len(self.nodal))[cells]
-        if self.heights is not None:
-            logs = logs - np.nan_to_num(self.heights(points), nan=np.inf, posinf=np.inf)
+        if self.tilted and (landscape := self.space.equation.landscape) is not None:
+            heights = landscape.energy(points) / landscape.temperature
+            logs = logs - np.nan_to_num(heights, nan=np.inf, posinf=np.inf)
         with np.errstate(all="ignore"):
             return np.nan_to_num(
                 np.sign(values) * np.exp(np.log(np.abs(values)) + logs),

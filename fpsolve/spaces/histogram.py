@@ -15,7 +15,7 @@ class Subcells:
     """Arrays have one entry for each of this rank's subcells, cell by cell."""
 
     def __init__(self, space: MeshSpace, about: float) -> None:
-        self.space, partition = space, space.partition
+        self.space, self.about, partition = space, about, space.partition
         self._parts = max(1, round((about / partition.cell_count) ** (1 / partition.dim)))
         self._pieces = subdivision(partition.dim, self._parts)
         self.per_cell = len(self._pieces)

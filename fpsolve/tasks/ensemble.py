@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from fpsolve.arrays import Bools, Floats
-from fpsolve.parallel import together, total
+from fpsolve.arrays import Bools, Field, Floats
+from fpsolve.particles.sums import plain, powers, products, summed
 from fpsolve.particles.swarm import ALIVE, FATE, KILLED, PLACE
 from fpsolve.problem.formula import Formula
 from fpsolve.tasks.density import Series
@@ -51,17 +52,14 @@ class Snapshot:
         comm, count, (self._points, ledger) = setting.comm, run.count, records
         exits, dim = setting.equation.exits, setting.region.dim
         self._alive = ledger[:, FATE] == ALIVE if setting.equation.drains else slice(None)
-        self.local = local = self._points[self._alive]
-        living = comm.allreduce(len(local))
-        self.mass, self.mean = living / count, total(comm, local.sum(0)) / (living or np.nan)
-        offsets = local - self.mean
-        self.covariance = total(comm, offsets.T @ offsets) / (living or np.nan)
-        with together(comm):
-            sums = [
-                formula.require_finite(formula(local), local).sum()
-                for formula in observables.values()
-            ]
-        self.observables = dict(zip(observables, (total(comm, sums) / count).tolist(), strict=True))
+        self.local = self._points[self._alive]
+        living = comm.allreduce(len(self.local))
+        self.mass, self.mean = living / count, self._sum(lambda x: x, plain) / (living or np.nan)
+        self.covariance = self._sum(lambda x: x - self.mean, products) / (living or np.nan)
+        self.observables = {
+            name: float(self._sum(partial(_finite, formula), plain)) / count
+            for name, formula in observables.items()
+        }
 
         returning = [wall.name for wall in exits if wall.reinject is not None]
         self.passages = {
@@ -75,6 +73,13 @@ class Snapshot:
         self.reinjected = sum((tally.mean for tally in self.passages.values()), 0.0)
         self.travels: list[Tally] = []  # along each axis, in the `window` of a steady run
         self.window = 0.0
+
+    def detached(self) -> "Snapshot":
+        """With positions of its own, where they were only lent."""
+        if not self._points.flags.owndata:
+            self._points = self._points.copy()
+            self.local = self._points[self._alive]
+        return self
 
     def measure_rates(self, earlier: tuple[Floats, Floats], later: Floats, window: float) -> None:
         """Count passages and travel only since the `earlier` records; `later` is the ledger now."""
@@ -111,9 +116,26 @@ class Snapshot:
             points = np.where(self._alive[:wanted, None], points[:wanted], np.nan)
         return np.concatenate(comm.allgather(points[:wanted]))
 
+    def _sum(self, function: Field, add: Field) -> Floats:
+        """Over the living."""
+
+        def terms(points: Floats, rows: slice) -> Floats:
+            if isinstance(self._alive, slice):
+                return function(points)
+            found = function(points[self._alive[rows]])
+            every = np.zeros((len(points), *found.shape[1:]))
+            every[self._alive[rows]] = found
+            return every
+
+        return summed(self.setting.comm, self._points, add, terms)
+
     def _tally(self, values: Floats | Bools) -> Tally:
-        first, second = total(self.setting.comm, [values.sum(), (values**2).sum()]) / self.run.count
+        first, second = summed(self.setting.comm, values.astype(float), powers) / self.run.count
         return Tally(float(first), float(max(second - first**2, 0)))
+
+
+def _finite(formula: Formula, points: Floats) -> Floats:
+    return formula.require_finite(formula(points), points)
 
 
 class Ensemble(Series[Snapshot]):

@@ -5,6 +5,7 @@ domain.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -26,8 +27,10 @@ def within_range(logs: Floats) -> Floats:
 
 
 class Events:
-    def __init__(self, setting: Setting, answer: Answer) -> None:
+    def __init__(self, setting: Setting, answer: Answer, points: Floats) -> None:
+        """`points` are the probes."""
         self.setting, self.space, self._fields = setting, answer.space, answer.fields
+        self.answer, self.points = replace(answer, densities=[], unseen={}), points
         self.error_estimate, self.cause = answer.error, answer.cause
         self.unknowns, self.degree = self.space.size, self.space.degree
 
@@ -46,8 +49,8 @@ class Events:
 class Spectrum(Events):
     """`rates` rise. With `frequencies` above zero, a rate stands for a conjugate pair."""
 
-    def __init__(self, setting: Setting, answer: Answer) -> None:
-        super().__init__(setting, answer)
+    def __init__(self, setting: Setting, answer: Answer, points: Floats) -> None:
+        super().__init__(setting, answer, points)
         self.log_rates, self.frequencies = answer.numbers["rates"], answer.extras["frequencies"]
         self.rates = within_range(self.log_rates)
 
@@ -77,16 +80,15 @@ class Spectrum(Events):
 class Passage(Events):
     """From the initial law: `mean_time`, `std_time`, and the `splitting` between the walls."""
 
-    def __init__(self, setting: Setting, answer: Answer, taken: Floats, probes: Floats) -> None:
-        """`taken` is what each sink takes at once."""
-        super().__init__(setting, answer)
+    def __init__(self, setting: Setting, answer: Answer, points: Floats) -> None:
+        super().__init__(setting, answer, points)
         logs = np.concatenate([answer.numbers["mean time"], answer.numbers["spread"]])
         self.log_mean_time, self.log_std_time = logs.tolist()
         self.mean_time, self.std_time = within_range(logs).tolist()
-        *chances, self.killed = np.clip(answer.numbers["splitting"] + taken[:-1], 0, 1).tolist()
+        *chances, self.killed = np.clip(answer.numbers["splitting"], 0, 1).tolist()
         self._sinks = {wall.name: sink for sink, wall in enumerate(setting.equation.exits)}
         self.splitting = dict(zip(self._sinks, chances, strict=True))
-        self.probes = self.mean_time_at(probes)
+        self.probes = self.mean_time_at(points)
 
     def mean_time_at(self, points: ArrayLike) -> Floats:
         return np.maximum(self._at(self._fields["mean_time"], points), 0)
@@ -112,12 +114,12 @@ class Passage(Events):
 class Committor(Events):
     """Calling it gives the forward committor: the chance to reach b before a."""
 
-    def __init__(self, setting: Setting, answer: Answer, probes: Floats) -> None:
-        super().__init__(setting, answer)
+    def __init__(self, setting: Setting, answer: Answer, points: Floats) -> None:
+        super().__init__(setting, answer, points)
         logs = answer.numbers["rates"]
         self.log_reactive_flux, self.log_rate_ab, self.log_rate_ba = logs.tolist()
         self.reactive_flux, self.rate_ab, self.rate_ba = within_range(logs).tolist()
-        self.probes = self(probes)
+        self.probes = self(points)
 
     def __call__(self, points: ArrayLike) -> Floats:
         return np.clip(self._at(self._fields["forward"], points), 0, 1)

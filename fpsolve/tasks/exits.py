@@ -12,14 +12,15 @@ from fpsolve.parallel import Comm, one_thread, total
 from fpsolve.particles.dynamics import BlowUpError, Dynamics
 from fpsolve.particles.mixing import own_time, typical_exit_time
 from fpsolve.particles.schedule import Schedule
-from fpsolve.particles.step_size import choose_step
 from fpsolve.particles.stepping import Leg
+from fpsolve.particles.sums import plain, powers, summed
 from fpsolve.particles.swarm import ALIVE, FATE, KILLED, PLACE, WHEN, Stream
 from fpsolve.problem.problem import Problem
 from fpsolve.problem.timetable import Timetable
 from fpsolve.problem.values import Number
 from fpsolve.tasks.ensemble import Run
 from fpsolve.tasks.events import Passage
+from fpsolve.tasks.march import March
 from fpsolve.tasks.rare import check_passage
 from fpsolve.tasks.setting import Setting
 from fpsolve.tasks.simulate import COUNT, MOST_STEPS, Simulator
@@ -53,11 +54,9 @@ class Exits:
     def __init__(self, setting: Setting, run: Run, ledger: Floats) -> None:
         self.setting, self.run, self._ledger = setting, run, ledger
         comm, times, fates = setting.comm, ledger[:, WHEN], ledger[:, FATE]
-        self.mean_time = float(total(comm, times.sum())) / run.count
+        self.mean_time = float(summed(comm, times, plain)) / run.count
         squares = (times - self.mean_time) ** 2
-        second, self.fourth_moment = (
-            total(comm, [squares.sum(), squares @ squares]) / run.count
-        ).tolist()
+        second, self.fourth_moment = (summed(comm, squares, powers) / run.count).tolist()
         self.std_time = math.sqrt(second)
         counts = [(fates == fate).sum() for fate in (*range(len(setting.equation.exits)), KILLED)]
         *chances, self.killed = (total(comm, counts) / run.count).tolist()
@@ -120,9 +119,7 @@ class Chase:
         dynamics = simulator.dynamics(setting.starts, timetable, self._equation)
         schedule = Schedule(timetable, not simulator.step, simulator.eases)
         pilots = horizon * np.array([0.1, 1 / 3, 1])
-        step = simulator.step or choose_step(
-            dynamics, setting.sampler, pilots, schedule, simulator.count
-        )
+        step = simulator.step_for(dynamics, setting.sampler, pilots, schedule)
         self._require_reachable(step)
         run = Run(simulator.count, simulator.seed, simulator.scheme, step, "initial", 0.0)
         log.info(f"{run.count:,} particles, with {run.scheme} steps of {step:g} until they leave")
@@ -134,12 +131,13 @@ class Chase:
         return Exits(setting, replace(run, duration=float(duration)), ledger)
 
     def _follow(self, dynamics: Dynamics, schedule: Schedule, run: Run) -> Floats:
-        swarm = dynamics.release(self.setting.sampler, run.count, run.seed, Stream.PASSAGE)
+        march = March(dynamics, self.setting.sampler, run, Stream.PASSAGE, 0, March.saved())
+        swarm = march.swarm
         (legs,), now = schedule.legs(np.array([run.step]), run.step), run.step
         steps = max(1, math.ceil(self._mean / run.step / 2))
         # Far beyond what the solution says, the two disagree anyway.
         while True:
-            for _ in dynamics.run(swarm, legs):
+            for _ in march.take(legs):
                 pass
             left = dynamics.comm.allreduce(int((swarm.ledger[: swarm.active, FATE] == ALIVE).sum()))
             log.debug("stepping", extra={"fraction": 1 - left / run.count})

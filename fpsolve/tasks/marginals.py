@@ -1,5 +1,6 @@
 """Pictures in many dimensions: the marginals on each axis, and on each pair of axes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
 from typing import TYPE_CHECKING
@@ -50,22 +51,14 @@ class Marginals:
             window = window[:MOST_AXES] + 0.5 * np.outer(
                 np.ptp(window[:MOST_AXES], axis=1) <= 0, [-1, 1]
             )
-        widths = np.ptp(window, axis=1)
-        counts = {axes: np.zeros(BINS[len(axes)] ** len(axes)) for axes in _views(len(window))}
-        for batch in batches(len(points), len(window), 2_000_000):
-            position = (points[batch] - window[:, 0]) / widths
-            position = position[((position >= 0) & (position <= 1)).all(1)]
-            steps = np.minimum((position.T * BINS[1]).astype(int), BINS[1] - 1)
-            for axes, own in counts.items():
-                bins = BINS[len(axes)]
-                cells = np.ravel_multi_index(
-                    steps[list(axes)] * bins // BINS[1], (bins,) * len(axes)
-                )
-                own += np.bincount(cells, minlength=len(own))
+        views, widths = (
+            {axes: BINS[len(axes)] for axes in _views(len(window))},
+            np.ptp(window, axis=1),
+        )
         grids = {
-            axes: total(setting.comm, own).reshape((BINS[len(axes)],) * len(axes))
-            * (len(own) / widths[list(axes)].prod() / snapshot.run.count)
-            for axes, own in counts.items()
+            axes: total(setting.comm, own)
+            * (own.size / widths[list(axes)].prod() / snapshot.run.count)
+            for axes, own in zip(views, grid_counts(points, window, BINS[1], views), strict=True)
         }
         return cls(window, grids, setting.equation.variables[:MOST_AXES])
 
@@ -78,6 +71,23 @@ class Marginals:
 
     def marginal(self, *kept: int) -> Floats:
         return self.grids[kept]
+
+
+def grid_counts(
+    points: Floats, window: Floats, finest: int, views: Mapping[tuple[int, ...], int]
+) -> list[Floats]:
+    """Histograms on some axes, with so many bins along each, of the points in a window."""
+    counts = [np.zeros((bins,) * len(axes)) for axes, bins in views.items()]
+    for batch in batches(len(points), len(window), 500_000):
+        position = (points[batch].T - window[:, :1]) * (finest / np.ptp(window, axis=1))[:, None]
+        inside = ((position >= 0) & (position <= finest)).all(0)
+        steps = np.minimum(np.compress(inside, position, axis=1).astype(int), finest - 1)
+        for axes, own in zip(views, counts, strict=True):
+            cells = 0
+            for axis in axes:
+                cells = cells * len(own) + steps[axis] // (finest // len(own))
+            own += np.bincount(cells, minlength=own.size).reshape(own.shape)
+    return counts
 
 
 def _views(dim: int) -> list[tuple[int, ...]]:

@@ -14,7 +14,7 @@ from fpsolve.spaces.product.space import ProductSpace
 from fpsolve.spaces.product.voxels import voxel_means
 from fpsolve.tasks.events import Committor, Events, Passage, Spectrum
 from fpsolve.tasks.marginals import BINS as MARGINAL_BINS
-from fpsolve.tasks.marginals import Marginals
+from fpsolve.tasks.marginals import Marginals, grid_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,8 +58,8 @@ class Picture:
 
     def beside(self, snapshot: "Snapshot") -> "Picture":
         """The particles' histogram over the same window. Collective."""
-        bins = BINS[len(self.window)]
-        counts = np.histogramdd(snapshot.local, bins, self.window.tolist())[0]
+        bins = BINS[dim := len(self.window)]
+        counts = grid_counts(snapshot.local, self.window, bins, {tuple(range(dim)): bins})[0]
         volume = np.prod(np.ptp(self.window, axis=1) / bins)
         values = total(snapshot.setting.comm, counts) / snapshot.run.count / volume
         if len(self.window) == 2:

@@ -44,7 +44,7 @@ def spectrum(
     terrain = job.terrain(np.empty((0, setting.region.dim)))
     kind = ProductModes if setting.region.is_product else Modes
     task = kind(**job.common(terrain), count=count, pace=terrain.pace, turning=terrain.turning)
-    return job.judged(Spectrum(setting, job.solve(task, terrain)))
+    return job.judged(Spectrum(setting, job.solve(task, terrain), setting.points(())))
 
 
 @one_thread()
@@ -64,7 +64,8 @@ def first_passage(
     terrain = job.terrain(np.vstack([setting.starts, points[setting.region.contains(points)]]))
     kind = ProductExitTimes if setting.region.is_product else ExitTimes
     answer = job.solve(kind(**job.common(terrain), start=start, probes=points), terrain)
-    return job.judged(Passage(setting, answer, taken, points))
+    numbers = answer.numbers | {"splitting": answer.numbers["splitting"] + taken[:-1]}
+    return job.judged(Passage(setting, replace(answer, numbers=numbers), points))
 
 
 @one_thread()

@@ -1,14 +1,15 @@
 """The particle tasks."""
 
-import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, suggest
+from fpsolve.journal import remembered
 from fpsolve.memory import job_memory, require_memory
 from fpsolve.parallel import Comm, one_thread
 from fpsolve.particles.dynamics import BlowUpError, Dynamics, ledger_rows
@@ -18,19 +19,18 @@ from fpsolve.particles.schedule import Schedule
 from fpsolve.particles.start import Sampler, density_sampler, plain_uniforms
 from fpsolve.particles.step_size import choose_step
 from fpsolve.particles.stepping import Leg
-from fpsolve.particles.swarm import Stream, Swarm
+from fpsolve.particles.swarm import Stream
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.problem import Problem
 from fpsolve.problem.timetable import Timetable
 from fpsolve.problem.values import Number, integer, positive
 from fpsolve.tasks.density import SteadyState
 from fpsolve.tasks.ensemble import Ensemble, Run, Snapshot
+from fpsolve.tasks.march import March
 from fpsolve.tasks.refiners import MOST_DIMENSIONS
 from fpsolve.tasks.resampling import space_sampler
 from fpsolve.tasks.setting import CHECKED_TIMES, Setting
 from fpsolve.tasks.solve import require_steady, require_support
-
-log = logging.getLogger(__name__)
 
 COUNT = 1_000_000
 MOST_STEPS = 100_000_000
@@ -54,7 +54,7 @@ def simulate(
     setting = Setting.of(problem, comm)
     clock = setting.times(times)
     simulator = Simulator(setting, count, seed, scheme, step, observables, kept=len(clock))
-    run, snapshots = simulator.transient(clock, lambda snapshot: snapshot)
+    run, snapshots = simulator.transient(clock, Snapshot.detached)
     return Ensemble(clock, snapshots, run)
 
 
@@ -74,10 +74,12 @@ def simulate_steady(
     Given a problem and no density, they run until pilots from different starts have mixed.
     """
     if isinstance(steady, Problem):
-        return Simulator(Setting.of(steady, comm), count, seed, scheme, step, observables).alone()
+        simulator = Simulator(Setting.of(steady, comm), count, seed, scheme, step, observables)
+        return simulator.alone(Snapshot.detached)
     if not isinstance(steady, SteadyState):
         raise InputError("simulate_steady: expected the result of steady_state, or a Problem.")
-    return Simulator(steady.setting, count, seed, scheme, step, observables).steady(steady)
+    simulator = Simulator(steady.setting, count, seed, scheme, step, observables)
+    return simulator.steady(steady, Snapshot.detached)
 
 
 class Simulator:
@@ -105,7 +107,7 @@ class Simulator:
         rows = ledger_rows(setting.equation, setting.region)
         self.step = None if step is None else positive(step, "particles.step", parameters)
         require_memory(
-            8.0 * self.count * ((kept + 3) * setting.region.dim + 4 * rows + 1),
+            8.0 * self.count * ((1 + kept + 3 * bool(rows)) * setting.region.dim + 4 * rows),
             job_memory(setting.comm, memory),
             f"particles.count: {self.count:,} particles",
             "Use fewer, or more nodes.",
@@ -118,7 +120,7 @@ class Simulator:
         return at_point and bool(self.setting.region.meshes) and not self.step
 
     def transient[T](self, times: Floats, keep: Callable[[Snapshot], T]) -> tuple[Run, list[T]]:
-        """`keep` takes what is wanted from each snapshot, so that the rest can be dropped."""
+        """`keep` takes what is wanted from each snapshot, whose positions last only so long."""
         setting, sampler = self.setting, self.setting.sampler
         guide = None
         if setting.equation.timed and times[-1] and setting.region.dim <= MOST_DIMENSIONS:
@@ -126,12 +128,10 @@ class Simulator:
         timetable = setting.timetable(times[-1], guide)
         dynamics = self.dynamics(setting.starts if guide is None else guide.points, timetable)
         schedule = Schedule(timetable, not self.step, self.eases)
-        step = self.step or (
-            choose_step(dynamics, sampler, times, schedule, self.count) if times[-1] else 1.0
-        )
+        step = self.step_for(dynamics, sampler, times, schedule) if times[-1] else self.step or 1.0
         return self._run(dynamics, sampler, times, schedule, step, None, keep)
 
-    def steady(self, steady: SteadyState) -> Snapshot:
+    def steady[T](self, steady: SteadyState, keep: Callable[[Snapshot], T]) -> T:
         """Relax from the initial law if that is within reach; else start settled, and stay."""
         if steady.gibbs() is None or self.setting.region.is_product:
             settled = space_sampler(steady.space, steady.vector)
@@ -149,27 +149,25 @@ class Simulator:
             int(np.clip(1e9 / self.count, 2000, 10_000)),
         )
         schedule = Schedule(timetable, not self.step)
-        step = self.step or choose_step(dynamics, settled, pilots, schedule, self.count, reach // 4)
+        step = self.step_for(dynamics, settled, pilots, schedule, reach // 4)
         sampler, start, spans = settled, "steady", [0.0, min(2 * relaxation, reach // 2 * step)]
         # Fluxes and the mean velocity are counted in the second span.
         if (needed := relaxation * self._relaxations(steady, some)) <= reach * step:
             window = relaxation * bool(ledger_rows(self.setting.equation, self.setting.region))
             sampler, start, spans = self.setting.sampler, "initial", [needed, window]
         times = step * np.ceil(np.divide(spans, step)).cumsum()
-        return self._run(dynamics, sampler, times, schedule, step, start, lambda s: s)[1][0]
+        return self._run(dynamics, sampler, times, schedule, step, start, keep)[1][0]
 
-    def alone(self) -> Snapshot:
+    def alone[T](self, keep: Callable[[Snapshot], T]) -> T:
         """The steady state, with no density to say how long it takes."""
         setting = self.setting
         require_steady(setting)
         timetable = setting.timetable(1.0)
         dynamics = self.dynamics(setting.starts, timetable)
-        time = mixing_time(dynamics, setting.sampler, self.step)
+        time = remembered("mixing time", lambda: mixing_time(dynamics, setting.sampler, self.step))
         schedule = Schedule(setting.timetable(time), not self.step)
         pilots = np.array([2 * time])
-        step = self.step or choose_step(
-            dynamics, setting.sampler, pilots, schedule, self.count, 2500
-        )
+        step = self.step_for(dynamics, setting.sampler, pilots, schedule, 2500)
         spans = time * np.array(
             [
                 1 + math.log(20 * math.sqrt(self.count)) / 2,
@@ -177,9 +175,7 @@ class Simulator:
             ]
         )
         times = step * np.ceil(spans / step).cumsum()
-        return self._run(dynamics, setting.sampler, times, schedule, step, "initial", lambda s: s)[
-            1
-        ][0]
+        return self._run(dynamics, setting.sampler, times, schedule, step, "initial", keep)[1][0]
 
     def _relaxations(self, steady: SteadyState, settled: Floats) -> float:
         """How many relaxation times bring the initial law within the noise of the steady one."""
@@ -209,6 +205,13 @@ class Simulator:
         diffusivities = np.array([equation.at(time).diffusivities(points) for time in times]).max(0)
         return Dynamics(equation, region, self.scheme == "heun", diffusivities, self.setting.comm)
 
+    def step_for(
+        self, dynamics: Dynamics, sampler: Sampler, times: Floats, schedule: Schedule, *most: int
+    ) -> float:
+        """The user's, or else one that pilots find."""
+        choose = partial(choose_step, dynamics, sampler, times, schedule, self.count, *most)
+        return self.step or remembered("step", choose)
+
     def require_reachable(self, end: float, step: float | None) -> None:
         if step is not None and end / step > MOST_STEPS:
             raise InputError(
@@ -226,39 +229,40 @@ class Simulator:
         steady_start: str | None,
         keep: Callable[[Snapshot], T],
     ) -> tuple[Run, list[T]]:
-        for retries in range(RETRIES, -1, -1):
-            self.require_reachable(times[-1], step)
+        stream, saved = Stream.STEADY if steady_start else Stream.TRANSIENT, March.saved()
+        for attempt in range(saved["attempt"] if saved else 0, RETRIES + 1):
+            length = step / 4**attempt
+            self.require_reachable(times[-1], length)
             start = steady_start or "initial"
-            run = Run(self.count, self.seed, self.scheme, step, start, float(times[-1]))
-            stream = Stream.STEADY if steady_start else Stream.TRANSIENT
-            swarm = dynamics.release(sampler, run.count, run.seed, stream)
-            records = self._records(dynamics, swarm, schedule.legs(times, step), run)
+            run = Run(self.count, self.seed, self.scheme, length, start, float(times[-1]))
+            march = March(dynamics, sampler, run, stream, attempt, saved)
+            plan = schedule.legs(times, length)
             try:
                 if steady_start:
-                    return run, [keep(self._settled(run, *records, window=times[1] - times[0]))]
-                return run, [
-                    keep(Snapshot(self.setting, run, time, each, self.observables))
-                    for time, each in zip(times.tolist(), records, strict=True)
-                ]
+                    return run, [self._settled(march, plan, float(times[1] - times[0]), keep)]
+                kept = []
+                for index in march.through(plan):
+                    with dynamics.records(march.swarm) as records:
+                        kept.append(keep(self._snapshot(run, float(times[index]), records)))
+                return run, kept
             except BlowUpError as error:
-                if self.step is not None or not retries:
+                if self.step is not None or attempt == RETRIES:
                     raise InputError(f"particles.step: {error}. Give a shorter step.") from None
-                step /= 4
+                saved = None
         raise AssertionError("unreachable")
 
-    def _settled(self, run: Run, *records: tuple[Floats, Floats], window: float) -> Snapshot:
-        snapshot = Snapshot(self.setting, run, None, records[1], self.observables)
-        if records[1][1].shape[1]:
-            snapshot.measure_rates(records[0], records[1][1], float(window))
-        return snapshot
+    def _settled[T](
+        self, march: March, plan: list[list[Leg]], window: float, keep: Callable[[Snapshot], T]
+    ) -> T:
+        """Rates are counted between the plan's two times."""
+        for index in march.through(plan):
+            if index == 0 and march.swarm.ledger.shape[1]:
+                march.mark()
+        with march.dynamics.records(march.swarm) as records:
+            snapshot = self._snapshot(march.run, None, records)
+            if march.marked is not None:
+                snapshot.measure_rates(march.marked.records(), records[1], window)
+            return keep(snapshot)
 
-    def _records(
-        self, dynamics: Dynamics, swarm: Swarm, plan: list[list[Leg]], run: Run
-    ) -> Iterator[tuple[Floats, Floats]]:
-        steps, done = sum(leg.steps for legs in plan for leg in legs), 0.0
-        log.info(f"{run.count:,} particles, {steps:,} {run.scheme} steps of {run.step:g}")
-        for legs in plan:
-            for progress in dynamics.run(swarm, legs):
-                done += progress
-                log.debug("stepping", extra={"fraction": done / steps})
-            yield dynamics.records(swarm)
+    def _snapshot(self, run: Run, time: float | None, records: tuple[Floats, Floats]) -> Snapshot:
+        return Snapshot(self.setting, run, time, records, self.observables)

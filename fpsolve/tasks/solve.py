@@ -8,6 +8,7 @@ from typing import TypedDict, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fpsolve import journal
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, ToleranceError
 from fpsolve.meshing.boundary import absorbers_at
@@ -22,12 +23,14 @@ from fpsolve.solvers.adaptivity import Outcome, Refiner, Task
 from fpsolve.solvers.assessment import Cause, Estimate, SteadyEstimate
 from fpsolve.solvers.comparison import Comparison
 from fpsolve.solvers.equilibrium import Equilibrium, Weighing
-from fpsolve.solvers.evolution import Evolution, in_one_ledger
+from fpsolve.solvers.evolution import NOTED, Evolution, in_one_ledger
 from fpsolve.solvers.frames import ROUNDING
 from fpsolve.solvers.mesh_refiner import MeshRefiner
 from fpsolve.solvers.numerics import Numerics, check_numerics
 from fpsolve.solvers.preparation import Preparation
 from fpsolve.solvers.stationary import Stationary
+from fpsolve.solvers.stored import pack_estimates, unpack_estimates
+from fpsolve.spaces.stored import pack_space, unpack_space
 from fpsolve.tasks.density import Density, Solution, SteadyState
 from fpsolve.tasks.refiners import (
     box_refiner,
@@ -71,10 +74,10 @@ def evolve(
     clock, formulas = setting.times(times), setting.observables(observables)
     outcomes = []
     if setting.region.is_product or suits_product(setting, formulas, numerics):
-        outcomes = _solved(transient_jobs(setting, clock, formulas, numerics, on_product=True))
+        outcomes = _solved(setting, clock, formulas, numerics, on_product=True)
     missed = numerics.adapt and any(outcome.limit for outcome in outcomes)
     if not setting.region.is_product and (missed or not outcomes):
-        outcomes = _solved(transient_jobs(setting, clock, formulas, numerics, on_product=False))
+        outcomes = _solved(setting, clock, formulas, numerics, on_product=False)
 
     @cache
     def gibbs() -> Gibbs | None:
@@ -142,9 +145,36 @@ def transient_jobs(
     return jobs
 
 
-def _solved(jobs: list[tuple[Refiner, Evolution]]) -> list[Outcome[Estimate]]:
+def _solved(
+    setting: Setting,
+    clock: Floats,
+    formulas: Mapping[str, Formula],
+    numerics: Numerics,
+    on_product: bool,
+) -> list[Outcome[Estimate]]:
     """Each job is dropped when it is done, since it holds its last solve."""
-    return [Refiner.solve(*jobs.pop(0)) for _ in range(len(jobs))]
+    jobs, outcomes = transient_jobs(setting, clock, formulas, numerics, on_product), []
+
+    def solve() -> Outcome[Estimate]:
+        outcome = Refiner.solve(*jobs[0])
+        journal.forget(*NOTED)
+        return outcome
+
+    def pack(outcome: Outcome[Estimate]) -> journal.Tree:
+        estimates = outcome.estimates
+        return pack_space(estimates[0].space), pack_estimates(estimates), outcome.limit
+
+    def unpack(tree: journal.Tree) -> Outcome[Estimate]:
+        space = unpack_space(tree[0], setting.equation, setting.region, setting.comm)
+        return Outcome(unpack_estimates(space, tree[1]), tree[2])
+
+    while jobs:
+        name = (
+            f"times {jobs[0][1].times[[0, -1]].tolist()} on a {'product' if on_product else 'mesh'}"
+        )
+        outcomes.append(journal.remembered(name, solve, pack, unpack))
+        del jobs[0]
+    return outcomes
 
 
 def compare_degrees(setting: Setting, numerics: Numerics) -> Comparison:
