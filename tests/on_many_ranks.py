@@ -22,6 +22,8 @@ from fpsolve.meshing.sharing import balanced, from_rows, spread
 from fpsolve.particles.start import plain_uniforms
 from fpsolve.problem.formula import Formula
 from fpsolve.solvers.marking import refine_to_goal
+from fpsolve.spaces import size
+from fpsolve.spaces.linear import TWO_LEVELS, Method
 from fpsolve.tasks.resampling import space_sampler
 
 FOLDER = Path(sys.argv[1])
@@ -89,6 +91,10 @@ def answers(comm):
     passage = fp.first_passage(problem, probes=[[0.5, 0.5]], cells=1, degree=6, comm=comm, **BARE)
     assert passage.space.partition.cell_count == 2
     found["two cells"] = [passage.mean_time]
+    cube = fp.Problem(energy="x*y + z", diffusion=1, domain=fp.Box([(0, 1)] * 3), initial="1 + x")
+    chosen, size.choose_method = size.choose_method, lambda *_: Method((TWO_LEVELS,))
+    steady = fp.steady_state(cube, cells=1, degree=4, comm=comm, **BARE)
+    found["two levels"], size.choose_method = [*steady.mean, steady.gibbs_distance], chosen
     return found
 
 

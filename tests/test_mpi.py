@@ -167,7 +167,9 @@ def test_meshes_are_the_same_bit_for_bit_on_any_number_of_ranks(many, ranks):
 
 
 @pytest.mark.parametrize("ranks", [4, 7])
-@pytest.mark.parametrize("name", ["periodic, fitted", "curved, adaptive", "rare", "two cells"])
+@pytest.mark.parametrize(
+    "name", ["periodic, fitted", "curved, adaptive", "rare", "two cells", "two levels"]
+)
 def test_many_ranks_give_the_serial_answer(many, name, ranks):
     serial = many[1]["answers"][name]
     assert many[ranks]["answers"][name] == pytest.approx(serial, rel=1e-6, abs=0)

@@ -41,7 +41,7 @@ SINGLE = (
 MULTIGRID = INCOMPLETE | {"pc_type": "hypre", "pc_hypre_boomeramg_strong_threshold": 0.6}
 # ILU alone needs twice the iterations on cells of half the size. A cycle of multigrid for linear
 # elements, added to it, takes out the smooth errors that are the cause.
-TWO_LEVELS = INCOMPLETE | {"ksp_gmres_restart": 20, "ksp_max_it": 240, "pc_type": "python"}
+TWO_LEVELS = INCOMPLETE | {"ksp_gmres_restart": 15, "ksp_max_it": 240, "pc_type": "python"}
 
 
 @dataclass(frozen=True)

@@ -36,22 +36,22 @@ class TwoLevels:
         interpolation: PETSc.Mat,
         solver: Callable[[PETSc.Mat, Mapping[str, object]], PETSc.KSP],
     ) -> None:
-        product = matrix.ptap(interpolation)
-        coarse = product.copy()  # a product keeps its work space, which is many times its size
-        product.destroy()
+        coarse = _bare(matrix.ptap(interpolation))
         self._interpolation, self._coarse_vectors = interpolation, coarse.createVecs()
-        self._solvers = [solver(coarse, COARSE), solver(matrix, BLOCKS)]
+        self._solvers = [solver(coarse, COARSE)]
         self._owned = [coarse, interpolation, *self._coarse_vectors]
         if matrix.comm.size > 1:
             self._border = _border(matrix)
             rows = PETSc.IS().createGeneral(self._border + matrix.owner_range[0], matrix.comm)
-            self._rows, square = matrix.createSubMatrix(rows), matrix.createSubMatrix(rows, rows)
+            self._rows = _bare(matrix.createSubMatrix(rows))
+            square = _bare(matrix.createSubMatrix(rows, rows))
             self._solvers.append(solver(square, OVERLAPPING))
             self._border_vectors = square.createVecs()
             self._owned += [rows, square, self._rows, *self._border_vectors]
+        self._solvers.append(solver(matrix, BLOCKS))  # the largest, once the work space is gone
 
     def apply(self, _pc: PETSc.PC, residual: PETSc.Vec, result: PETSc.Vec) -> None:
-        (coarse, blocks, *border), (load, solution) = self._solvers, self._coarse_vectors
+        (coarse, *border, blocks), (load, solution) = self._solvers, self._coarse_vectors
         blocks.pc.apply(residual, result)
         self._interpolation.multTranspose(residual, load)
         coarse.pc.apply(load, solution)
@@ -66,6 +66,13 @@ class TwoLevels:
     def destroy(self, _pc: PETSc.PC) -> None:
         for item in (*self._solvers, *self._owned):
             item.destroy()
+
+
+def _bare(matrix: PETSc.Mat) -> PETSc.Mat:
+    """Without the work space that a product or a submatrix keeps, which is larger than itself."""
+    copy = matrix.copy()
+    matrix.destroy()
+    return copy
 
 
 def _border(matrix: PETSc.Mat) -> Ints:
