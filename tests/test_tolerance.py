@@ -255,7 +255,7 @@ def test_the_memory_budget_stops_refinement_with_the_best_result():
 
 
 @pytest.mark.parametrize(
-    "choice", [linear.SINGLE, linear.INCOMPLETE, linear.MULTIGRID, linear.TWO_LEVELS]
+    "choice", [linear.SINGLE, linear.INCOMPLETE, linear.MULTIGRID, linear.TWO_LEVELS, linear.SWEEPS]
 )
 def test_iterative_solvers_agree_with_the_direct_one(choice, monkeypatch):
     options = {"degree": 3, "cells": 6, "tolerance": 1e-7} | BARE

@@ -62,7 +62,7 @@ class MeshRefiner(Refiner):
         # Fitting comes last in each round, so that its slivers do not pile up.
         mesh, self._ancestors = self._preparation.fit(plan.mesh, inside=self.numerics.adapt)
         self._meshed, degree, memory = plan.mesh, self._highest(plan.degree), self.numerics.memory
-        method = size.choose_method(self.dim, mesh.cell_count, degree, memory)
+        method = size.choose_method(self.dim, mesh.cell_count, degree, memory, self.comm.size)
         method = replace(method, overrides=self.numerics.petsc)
         if mesh is not plan.mesh:
             method = method.factors_first()

@@ -42,6 +42,8 @@ MULTIGRID = INCOMPLETE | {"pc_type": "hypre", "pc_hypre_boomeramg_strong_thresho
 # ILU alone needs twice the iterations on cells of half the size. A cycle of multigrid for linear
 # elements, added to it, takes out the smooth errors that are the cause.
 TWO_LEVELS = INCOMPLETE | {"ksp_gmres_restart": 15, "ksp_max_it": 240, "pc_type": "python"}
+# With no factors to keep: little more than half the memory, but the iterations take twice as long.
+SWEEPS = TWO_LEVELS | {"pc_python_sweeps": True}
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,8 @@ class LinearSolver:
     def _next_ksp(self) -> PETSc.KSP:
         options, levels = self._choices.pop(0), None
         if options["pc_type"] == "python":
-            levels = TwoLevels(self._matrix, self._interpolation(), partial(make_ksp, overrides={}))
+            solver, sweeps = partial(make_ksp, overrides={}), "pc_python_sweeps" in options
+            levels = TwoLevels(self._matrix, self._interpolation(), solver, sweeps)
         return make_ksp(self._matrix, options, self._overrides, levels)
 
     def _check_residual(self, accuracy: float) -> None:

@@ -3,10 +3,12 @@
 import math
 
 from fpsolve.spaces.element import lagrange
-from fpsolve.spaces.linear import DIRECT, INCOMPLETE, MULTIGRID, SINGLE, TWO_LEVELS, Method
+from fpsolve.spaces.linear import DIRECT, INCOMPLETE, MULTIGRID, SINGLE, SWEEPS, TWO_LEVELS, Method
 
 # The unknowns up to which factors in double, and then in single precision are quickest in 3D.
 LARGEST_DOUBLE, LARGEST_SINGLE = 15_000, 400_000
+# Beyond this many on a rank, a run with ILU's factors needs more memory than a core commonly has.
+LARGEST_INCOMPLETE = 2_000_000
 
 
 def unknowns(dim: int, cells: float, degree: int) -> float:
@@ -26,12 +28,14 @@ def bytes_needed(dim: int, cells: float, degree: int, factors: float = 0.0) -> f
     return solver + 12 * entries + 16 * cells * nodes * inner + 800 * n + samples + 600 * cells
 
 
-def choose_method(dim: int, cells: float, degree: int, memory: float) -> Method:
+def choose_method(dim: int, cells: float, degree: int, memory: float, ranks: int) -> Method:
     """The quickest solver that fits in memory, and those to fall back on."""
     double = [DIRECT] * (dim == 1 or bytes_needed(dim, cells, degree, 1.0) <= memory)
     single = [SINGLE] * (bytes_needed(dim, cells, degree, 0.55) <= memory)
-    iterative = [MULTIGRID if degree <= 2 or dim == 2 else TWO_LEVELS] * (dim > 1) + [INCOMPLETE]
     count = unknowns(dim, cells, degree) if dim == 3 else 0
+    short = count > LARGEST_INCOMPLETE * ranks or bytes_needed(dim, cells, degree) > memory
+    first = MULTIGRID if degree <= 2 or dim < 3 else SWEEPS if short else TWO_LEVELS
+    iterative = [first] * (degree <= 2 or dim > 1) + [INCOMPLETE]
     if double and count <= LARGEST_DOUBLE:
         return Method((DIRECT,))
     if count <= LARGEST_SINGLE:
@@ -47,9 +51,9 @@ def least_bytes(dim: int, cells: float, degree: int, estimate: bool) -> float:
 
 
 def _bare_bytes(cells: float, degree: int) -> float:
-    """For tetrahedra on two levels. With no estimate, samples are taken once the matrix is gone."""
+    """For tetrahedra, with `SWEEPS`. With no estimate, samples are taken once the matrix is gone."""
     nodes, inner = math.comb(degree + 3, 3), math.comb(degree - 1, 3)
     entries = cells * (nodes - inner) ** 2 * (1 - 1.33 / degree)  # neighbours share the rest
-    solver = 26 * entries + 16 * cells * nodes * inner + 650 * unknowns(3, cells, degree)
+    solver = 16 * entries + 16 * cells * nodes * inner + 650 * unknowns(3, cells, degree)
     samples = 8 * cells * len(lagrange(3, degree).weights)
     return 800 * cells + max(solver + samples, 14 * samples)

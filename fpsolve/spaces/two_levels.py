@@ -20,6 +20,7 @@ COARSE = {
     "pc_hypre_boomeramg_P_max": 3,
 }
 BLOCKS = {"ksp_type": "preonly", "pc_type": "bjacobi"}
+SWEEP = {"ksp_type": "preonly", "pc_type": "sor", "pc_sor_local_forward": True}
 OVERLAPPING = {"ksp_type": "preonly", "pc_type": "asm"}
 
 
@@ -27,7 +28,7 @@ class TwoLevels:
     """ILU(0) on each rank's rows, plus a coarse solver; then a correction where the ranks meet.
 
     Blocks that overlap would need no correction, but PETSc copies those, which takes half as much
-    memory again.
+    memory again. If it `sweeps`, Gauss-Seidel stands in for ILU, and there are no factors.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class TwoLevels:
         matrix: PETSc.Mat,
         interpolation: PETSc.Mat,
         solver: Callable[[PETSc.Mat, Mapping[str, object]], PETSc.KSP],
+        sweeps: bool,
     ) -> None:
         coarse = _bare(matrix.ptap(interpolation))
         self._interpolation, self._coarse_vectors = interpolation, coarse.createVecs()
@@ -48,7 +50,8 @@ class TwoLevels:
             self._solvers.append(solver(square, OVERLAPPING))
             self._border_vectors = square.createVecs()
             self._owned += [rows, square, self._rows, *self._border_vectors]
-        self._solvers.append(solver(matrix, BLOCKS))  # the largest, once the work space is gone
+        # Last, since the factors are the largest part, and the work space is gone by now.
+        self._solvers.append(solver(matrix, SWEEP if sweeps else BLOCKS))
 
     def apply(self, _pc: PETSc.PC, residual: PETSc.Vec, result: PETSc.Vec) -> None:
         (coarse, *border, blocks), (load, solution) = self._solvers, self._coarse_vectors
