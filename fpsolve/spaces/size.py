@@ -51,7 +51,7 @@ def least_bytes(dim: int, cells: float, degree: int, estimate: bool) -> float:
 
 
 def _bare_bytes(cells: float, degree: int) -> float:
-    """For tetrahedra, with `SWEEPS`. With no estimate, samples are taken once the matrix is gone."""
+    """For tetrahedra and `SWEEPS`. With no estimate, samples are taken once the matrix is gone."""
     nodes, inner = math.comb(degree + 3, 3), math.comb(degree - 1, 3)
     entries = cells * (nodes - inner) ** 2 * (1 - 1.33 / degree)  # neighbours share the rest
     solver = 16 * entries + 16 * cells * nodes * inner + 650 * unknowns(3, cells, degree)
