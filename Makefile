@@ -6,7 +6,7 @@ DEV := .conda/.dev-installed
 PARAVIEW := .conda-paraview/.installed
 PEERS := .venv-peers/.installed
 
-.PHONY: env demo test test-paraview lint benchmark benchmark-walls benchmark-products coefficients kramers accuracy clean
+.PHONY: env demo test test-paraview lint benchmark benchmark-walls benchmark-products faults coefficients kramers accuracy clean
 
 # $(call create,PREFIX,FILE)
 define create
@@ -61,6 +61,9 @@ benchmark-walls: $(ENV)
 
 benchmark-products: $(ENV)
 	.conda/bin/python benchmarks/products.py
+
+faults: $(ENV)
+	.conda/bin/python benchmarks/faults.py
 
 coefficients: $(ENV)
 	.conda/bin/python benchmarks/coefficients.py

@@ -26,7 +26,7 @@ times = [0.5, 1]
 
 def read(folder, *settings, text=CLEAN):
     (folder / "case.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return Case(folder / "case.toml", settings, None, MPI.COMM_SELF)
+    return Case.read(folder / "case.toml", settings, MPI.COMM_SELF)
 
 
 def test_check_shows_what_was_understood(tmp_path):

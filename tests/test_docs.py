@@ -35,5 +35,5 @@ def test_case_files(cases, tmp_path):
         (tmp_path / name).symlink_to(ROOT / "fpsolve/examples" / name)
     for text in cases:
         (tmp_path / "case.toml").write_text(text)
-        described = describe(Case(tmp_path / "case.toml", [], None, MPI.COMM_SELF), True)
+        described = describe(Case.read(tmp_path / "case.toml", [], MPI.COMM_SELF), True)
         assert "tolerance" in described or "support" in described

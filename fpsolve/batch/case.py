@@ -59,6 +59,10 @@ class Case:
             table[key] = str((path.parent / table[key]).absolute())
         self.text = tomli_w.dumps(data)
 
+    @classmethod
+    def read(cls, path: Path, settings: Sequence[str], comm: Comm) -> "Case":
+        return cls(path, read_case(path, settings, comm), None, comm)
+
     @property
     def variables(self) -> Sequence[str]:
         if self.tasks is not None:

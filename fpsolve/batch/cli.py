@@ -126,10 +126,10 @@ def check(case: CasePath, settings: Settings = None) -> None:
     """Show the equation as it is understood, and the domain; solve nothing."""
 
     def job(comm: "Comm") -> int:
-        from fpsolve.batch.case import Case, read_case
+        from fpsolve.batch.case import Case
         from fpsolve.batch.describe import describe
 
-        checked = Case(case, read_case(case, settings or [], comm), None, comm)
+        checked = Case.read(case, settings or [], comm)
         if comm.rank == 0:
             print(describe(checked, symbolic=True))
         return 0

@@ -64,10 +64,14 @@ class Folder:
         """Remove an earlier run's files, but for the summary, which has been replaced."""
         for name in self._ours() - {STORED, SUMMARY}:
             (self.path / name).unlink(missing_ok=True)
-        (self.path / PIECES).mkdir(exist_ok=True)
         with (self.path / MANIFEST).open("r+") as manifest:  # at no moment does it lack these
             manifest.write(f"\n{STORED}\n{SUMMARY}\n")
             manifest.truncate()
+
+    def frames(self) -> set[str]:
+        """The .pvtu files that are there."""
+        (self.path / PIECES).mkdir(exist_ok=True)
+        return {file.name for file in self.path.glob(f"{PIECES}/*.pvtu")}
 
     def announce(self, *names: str) -> None:
         with (self.path / MANIFEST).open("a") as manifest:

@@ -8,7 +8,7 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.output import cell_grids
 from fpsolve.output.cell_grids import LagrangeGrid
-from fpsolve.output.folder import PIECES, Folder
+from fpsolve.output.folder import Folder
 from fpsolve.output.results import Event, Frame, Results
 from fpsolve.output.vtk import Piece, TimeSeries
 from fpsolve.parallel import Comm, on_root
@@ -37,7 +37,7 @@ def write_paraview(results: Results, folder: Folder, comm: Comm) -> None:
         times, places, fates = results.exits.sample
         piece = grids.on_root(cell_grids.points, places, {"time": times, "wall": fates})
         frames.append((0.0, iter([("exits", piece)])))
-    written = on_root(comm, lambda: {file.name for file in folder.path.glob(f"{PIECES}/*.pvtu")})
+    written = on_root(comm, folder.frames)
     series: dict[str, TimeSeries] = {}
     for time, views in frames:
         for name, make in views:
