@@ -7,8 +7,8 @@ import numpy as np
 
 from fpsolve.arrays import Bools, Floats, Ints
 from fpsolve.errors import InputError
-from fpsolve.meshing.periodic import FEWEST_CELLS, first_linked
-from fpsolve.meshing.triangulation import Triangulation
+from fpsolve.meshing.periodic import FEWEST_CELLS
+from fpsolve.meshing.triangulation import Triangulation, first_linked
 
 
 def nearest_nodes(nodes: Floats, period: float, x: Floats) -> Ints:

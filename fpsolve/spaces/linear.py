@@ -41,9 +41,13 @@ SINGLE = (
 MULTIGRID = INCOMPLETE | {"pc_type": "hypre", "pc_hypre_boomeramg_strong_threshold": 0.6}
 # ILU alone needs twice the iterations on cells of half the size. A cycle of multigrid for linear
 # elements, added to it, takes out the smooth errors that are the cause.
-TWO_LEVELS = INCOMPLETE | {"ksp_gmres_restart": 15, "ksp_max_it": 240, "pc_type": "python"}
-# With no factors to keep: little more than half the memory, but the iterations take twice as long.
-SWEEPS = TWO_LEVELS | {"pc_python_sweeps": True}
+TWO_LEVELS = INCOMPLETE | {"ksp_max_it": 300, "pc_type": "python"}
+# With no factors and few vectors to keep: far less memory, but the iterations take twice as long.
+SWEEPS = TWO_LEVELS | {
+    "pc_python_sweeps": True,
+    "ksp_gmres_restart": 30,
+    "ksp_gmres_breakdown_tolerance": 1e30,  # a residual at the level of rounding is no breakdown
+}
 
 
 @dataclass(frozen=True)
@@ -55,9 +59,8 @@ class Method:
 
     def factors_first(self) -> "Method":
         """With no mass term, or with slivers among the cells, ILU needs hundreds of iterations."""
-        return replace(
-            self, choices=tuple(sorted(self.choices, key=lambda c: c["pc_type"] != "lu"))
-        )
+        choices = sorted(self.choices, key=lambda c: (c["pc_type"] != "lu", c is SWEEPS))
+        return replace(self, choices=tuple(choices))
 
     def options(self) -> list[Mapping[str, object]]:
         if not self.overrides:
@@ -119,6 +122,8 @@ class LinearSolver:
         while True:
             if "ksp_rtol" not in self._overrides:
                 self._ksp.setTolerances(rtol=max(accuracy, FULL_ACCURACY), atol=0.0)
+            if self._ksp.pc.getType() == "python":
+                self._ksp.pc.getPythonContext().try_out(self._ksp, self._load, self._solution)
             self._ksp.solve(self._load, self._solution)
             if (reason := self._ksp.getConvergedReason()) > 0:
                 break

@@ -34,8 +34,9 @@ def choose_method(dim: int, cells: float, degree: int, memory: float, ranks: int
     single = [SINGLE] * (bytes_needed(dim, cells, degree, 0.55) <= memory)
     count = unknowns(dim, cells, degree) if dim == 3 else 0
     short = count > LARGEST_INCOMPLETE * ranks or bytes_needed(dim, cells, degree) > memory
-    first = MULTIGRID if degree <= 2 or dim < 3 else SWEEPS if short else TWO_LEVELS
-    iterative = [first] * (degree <= 2 or dim > 1) + [INCOMPLETE]
+    iterative = [MULTIGRID] * (degree <= 2 or dim == 2) + [INCOMPLETE]
+    if dim == 3 and degree > 2:
+        iterative = [SWEEPS] * short + [TWO_LEVELS, INCOMPLETE]
     if double and count <= LARGEST_DOUBLE:
         return Method((DIRECT,))
     if count <= LARGEST_SINGLE:
@@ -56,4 +57,4 @@ def _bare_bytes(cells: float, degree: int) -> float:
     entries = cells * (nodes - inner) ** 2 * (1 - 1.33 / degree)  # neighbours share the rest
     solver = 16 * entries + 16 * cells * nodes * inner + 650 * unknowns(3, cells, degree)
     samples = 8 * cells * len(lagrange(3, degree).weights)
-    return 800 * cells + max(solver + samples, 14 * samples)
+    return 2000 * cells + max(solver + samples, 14 * samples)

@@ -11,6 +11,7 @@ from fpsolve.parallel import Comm, before
 from fpsolve.spaces.element import Element
 from fpsolve.spaces.numbering import Numbering
 
+TRIAL = 8  # iterations
 COARSE = {
     "ksp_type": "preonly",
     "pc_type": "hypre",
@@ -38,6 +39,7 @@ class TwoLevels:
         solver: Callable[[PETSc.Mat, Mapping[str, object]], PETSc.KSP],
         sweeps: bool,
     ) -> None:
+        self._uses_coarse: bool | None = None
         coarse = _bare(matrix.ptap(interpolation))
         self._interpolation, self._coarse_vectors = interpolation, coarse.createVecs()
         self._solvers = [solver(coarse, COARSE)]
@@ -53,12 +55,26 @@ class TwoLevels:
         # Last, since the factors are the largest part, and the work space is gone by now.
         self._solvers.append(solver(matrix, SWEEP if sweeps else BLOCKS))
 
+    def try_out(self, ksp: PETSc.KSP, load: PETSc.Vec, solution: PETSc.Vec) -> None:
+        """On the first load. Where the drift dominates a cell, the coarse level does harm."""
+        if self._uses_coarse is not None or not load.norm():
+            return
+        most, left = ksp.getTolerances()[-1], []
+        ksp.setTolerances(max_it=TRIAL)
+        for uses_coarse in (True, False):
+            self._uses_coarse = uses_coarse
+            ksp.solve(load, solution)
+            left.append((ksp.its if ksp.is_converged else np.inf, ksp.norm))
+        ksp.setTolerances(max_it=most)
+        self._uses_coarse = left[0] < left[1]
+
     def apply(self, _pc: PETSc.PC, residual: PETSc.Vec, result: PETSc.Vec) -> None:
         (coarse, *border, blocks), (load, solution) = self._solvers, self._coarse_vectors
         blocks.pc.apply(residual, result)
-        self._interpolation.multTranspose(residual, load)
-        coarse.pc.apply(load, solution)
-        self._interpolation.multAdd(solution, result, result)
+        if self._uses_coarse:
+            self._interpolation.multTranspose(residual, load)
+            coarse.pc.apply(load, solution)
+            self._interpolation.multAdd(solution, result, result)
         if border:
             load, solution = self._border_vectors
             self._rows.mult(result, load)

@@ -104,7 +104,8 @@ class Layout:
     def planes(self, tensor: Floats, wanted: Ints) -> Floats:
         """On each rank, the part with its own rising indices along the first factor."""
         firsts = np.arange(self.rows.start, self.rows.stop) // math.prod(self.left[1:])
-        ranks, rows = np.nonzero([np.isin(firsts, each) for each in self.comm.allgather(wanted)])
+        asked = np.array([np.isin(firsts, each) for each in self.comm.allgather(wanted)])
+        ranks, rows = np.argwhere(asked).T
         found = Route(self.comm, ranks).forth(self.as_matrix(tensor)[rows])
         return found.reshape(len(wanted), *self.shape[1:])
 
