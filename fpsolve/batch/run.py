@@ -134,12 +134,14 @@ class _Session:
         tasks = tasks_of(case, results)
         results.has_particles = bool(case.tasks and case.tasks.particles)
         for number, (name, task) in enumerate(tasks.items(), 1):
-            self._enter(name.split()[0])
+            stage, _, of = name.partition(" ")
+            self._enter(stage)
+            which = f" ({of})" if of else ""
             if name in store:
-                log.info("finished before", extra={"stage": name})
+                log.info(f"finished before{which}", extra={"stage": stage})
                 restore_task(results, name, store[name], case.problem, case.comm)
                 continue
-            log.info("starting", extra={"stage": name})
+            log.info(f"starting{which}", extra={"stage": stage})
             self._checkpoints.pause()
             task()
             store[name] = pack_task(results, name)

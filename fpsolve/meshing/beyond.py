@@ -50,8 +50,9 @@ def look_beyond(equation: Equation, cut: Cut, duration: float, reach: float) -> 
             spans = np.minimum(
                 DISTANCES, min(rooms[axis, end], 2 * np.sqrt(diffusions[0] * reach) / width)
             )
-            # A plateau may spread along the other axes too.
+            # A plateau may spread along other axes too; a hundred would outweigh any true rise.
             others = 1 + np.minimum(spans[:, None, None], np.delete(rooms, axis, 0)).sum(-1)
+            others = np.sort(others)[:, -5:]
             masses = np.exp(-np.maximum(rises, 0)) * spans / STRIP * others.prod(1)
         reached = np.append(True, DISTANCES[:-1] == spans[:-1]) & (spans >= NEAREST)
         masses = np.where(reached & (diffusions[0] > 0), np.nan_to_num(masses), 0)

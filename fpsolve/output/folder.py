@@ -76,7 +76,7 @@ class Folder:
     def announce(self, *names: str) -> None:
         with (self.path / MANIFEST).open("a") as manifest:
             # A full disk may have cut the last line short.
-            manifest.write("".join(f"\n{name}" for name in names))
+            manifest.write("\n".join(["", *names, ""]))
 
     def write(self, name: str, text: str) -> None:
         if not (self.path / name).exists():
