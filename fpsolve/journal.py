@@ -39,6 +39,7 @@ class Rows:
     values: np.ndarray
     keys: Keys
     axis: int = 0
+    passing: bool = False  # whether the next checkpoint will replace it
 
 
 class StoredRows(Protocol):

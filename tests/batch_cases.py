@@ -10,6 +10,7 @@ import tomli_w
 from helpers import ABSORBS, MESHES, ROOT
 from mpi4py import MPI
 
+from fpsolve.batch.case import read_case
 from fpsolve.batch.request import Request
 from fpsolve.batch.run import run
 
@@ -103,7 +104,9 @@ def run_here(case, out, stop_at=None, comm=MPI.COMM_SELF, **options):
         patch("fpsolve.batch.run.must_stop", lambda: next(chances) == stop_at),
         patch("fpsolve.output.report.report", lambda *_: ""),
     ):
-        return run(Request(case, out, **options), comm, time.perf_counter())[0]
+        return run(Request(case, out, **options), read_case(case, comm), comm, time.perf_counter())[
+            0
+        ]
 
 
 def numbers(tree, path=""):

@@ -18,6 +18,7 @@ from fpsolve.learning.experiment import Experiment
 from fpsolve.particles.dynamics import Dynamics
 from fpsolve.solvers.course import Course
 from fpsolve.solvers.frames import Frame
+from fpsolve.spaces.stored import fingerprint
 
 
 @pytest.fixture
@@ -180,14 +181,38 @@ def test_a_disk_that_is_full_at_any_write_loses_nothing(tmp_path, monkeypatch):
     assert not [*out.glob("**/*.part")]
 
 
-def test_a_forced_run_that_is_refused_late_leaves_the_earlier_one(tmp_path):
+@pytest.mark.parametrize("stop_at", [None, 8])
+def test_a_forced_run_that_is_refused_late_leaves_the_earlier_one(tmp_path, stop_at):
     case, out = write_case(tmp_path, "switched"), tmp_path / "out"
-    before, files = run_here(case, out), sorted(out.glob("**/*"))
+    run_here(case, out, stop_at)
+    files = {file: file.read_bytes() for file in out.glob("**/*.*")}
     blow_up = "equation.drift=['-x^3']", "domain={box=[[-inf, inf]]}", "particles.step=1"
     with pytest.raises(fp.InputError, match="shorter step"):
         run_here(case, out, force=True, settings=(*blow_up, "transient.times=[100]"))
-    assert sorted(out.glob("**/*")) == files
-    assert fp.load(out).summary == before == summary(out)
+    assert {file: file.read_bytes() for file in out.glob("**/*.*")} == files
+
+
+def test_walls_in_another_order_are_another_case(tmp_path):
+    case, out = write_case(tmp_path, "driven"), tmp_path / "out"
+    walls = ["x_min={kind='absorbing'}", "x_max={kind='absorbing'}"]
+    run_here(case, out, 1, settings=(f"boundary={{{','.join(walls)}}}",))
+    with pytest.raises(fp.InputError, match="the order of boundary"):
+        run_here(case, out, resume=True, settings=(f"boundary={{{','.join(walls[::-1])}}}",))
+
+
+def test_a_wider_box_is_another_space():
+    problems = (fp.Problem(diffusion=1, domain=fp.Box([(-a, a)])) for a in (1, 2, 2))
+    marks = [fingerprint(fp.steady_state(each, cells=4, degree=2).space) for each in problems]
+    assert marks[0] != marks[1] == marks[2]
+
+
+def test_no_old_swarm_stays_on_the_disk(tmp_path):
+    case, settings = write_case(tmp_path, "switched"), ("particles={count=50000, step=0.05}",)
+    sizes = []
+    for interval in (1e9, 0.0):
+        run_here(case, tmp_path / "out", settings=settings, interval=interval, force=True)
+        sizes.append(sum(file.stat().st_size for file in tmp_path.glob("out/stored/*")))
+    assert sizes[1] < 1.5 * sizes[0]
 
 
 @pytest.mark.parametrize(

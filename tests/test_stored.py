@@ -7,10 +7,12 @@ import zipfile
 import numpy as np
 import pytest
 from batch_cases import CASES, assert_same_results, run_here, write_case
-from helpers import ROOT, launch
+from helpers import ROOT
 from mpi4py import MPI
 
 import fpsolve as fp
+from fpsolve.batch.request import Request
+from fpsolve.batch.sweep import run_sweep
 from fpsolve.journal import Keys, Rows
 from fpsolve.storage.store import CHECKPOINT, Store, read_index
 
@@ -70,9 +72,9 @@ def test_format_1_opens_and_resumes(samples, tmp_path, name):
 
 
 def test_a_sweep_of_format_1_resumes(samples):
-    options = "--vary=equation.diffusion=0.02,0.04", "--out=sweep", "--resume"
-    job = launch("fpsolve", "sweep", "barrier.toml", *options, cwd=samples)
-    assert (job.returncode, "2 of 2 members" in job.stdout) == (0, True), job.stderr
+    request = Request(samples / "barrier.toml", samples / "sweep", resume=True)
+    assert run_sweep(request, ["equation.diffusion=0.02,0.04"], None, "1/2", MPI.COMM_SELF) == 0
+    assert (samples / "sweep/sweep.csv").read_text().count(",ok,") == 2
 
 
 def test_loaded_results_need_no_solve_and_no_input_file(tmp_path, monkeypatch):

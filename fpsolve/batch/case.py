@@ -23,9 +23,13 @@ from fpsolve.problem.values import number
 LARGEST_FILE = 50_000_000
 
 
-def read_case(path: Path, settings: Sequence[str], comm: Comm) -> Data:
-    """Its tables, with each of the `settings` applied and the keys checked."""
-    data = on_root(comm, lambda: _read(path))
+def read_case(path: Path, comm: Comm) -> Data:
+    return on_root(comm, lambda: _read(path))
+
+
+def with_settings(data: Data, settings: Sequence[str]) -> Data:
+    """A copy with each of them applied, and its keys checked."""
+    data = deepcopy(data)
     for assignment in settings:
         _assign(data, assignment)
     schema.check_keys(data)
@@ -61,7 +65,7 @@ class Case:
 
     @classmethod
     def read(cls, path: Path, settings: Sequence[str], comm: Comm) -> "Case":
-        return cls(path, read_case(path, settings, comm), None, comm)
+        return cls(path, with_settings(read_case(path, comm), settings), None, comm)
 
     @property
     def variables(self) -> Sequence[str]:

@@ -74,10 +74,11 @@ def run(
 
     def job(comm: "Comm") -> int:
         from fpsolve.batch import console
+        from fpsolve.batch.case import read_case
         from fpsolve.batch.run import run as run_case
 
         with console.progress(comm.rank == 0):
-            summary, tables = run_case(request, comm, began)
+            summary, tables = run_case(request, read_case(case, comm), comm, began)
         if comm.rank == 0:
             for rows in tables:
                 console.print_table(rows)

@@ -19,6 +19,9 @@ import tomli_w
 from fpsolve.errors import InputError, shorten
 from fpsolve.storage.store import INPUTS
 
+# Tables whose entries are numbered in the results, or in the random numbers.
+ORDERED = "boundary model.support model.outcomes generalization.inputs learning_coefficient.inputs".split()
+
 type Data = dict[str, Any]
 
 
@@ -121,10 +124,9 @@ def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, list) and any(isinstance(each, dict) for each in value):
         value = dict(enumerate(value))
     if isinstance(value, dict) and value:
-        # The order of a model's support is that of its parameters.
-        yield from [(key, list(value))] * (key == "model.support")
         for name, each in value.items():
             yield from _leaves(each, f"{key}.{name}" if key else name)
+        yield from [(f"the order of {key}", list(value))] * (key in ORDERED)
     else:
         yield key, _as_floats(value)
 

@@ -22,7 +22,7 @@ def guarded(job: Callable[[Comm], int], subject: str) -> int:
         return job(comm)
     except (InputError, SolverError, OSError) as error:
         status = BAD_INPUT if isinstance(error, InputError) else FAULT
-        everyone = _all_arrive(aside)
+        everyone = all_arrive(aside)
         if comm.rank == 0 or not everyone:
             print(f"{subject}: {error}", file=sys.stderr, flush=True)
         if everyone:
@@ -40,7 +40,7 @@ def guarded(job: Callable[[Comm], int], subject: str) -> int:
     return status
 
 
-def _all_arrive(comm: Comm) -> bool:
+def all_arrive(comm: MPI.Comm) -> bool:
     request, deadline = comm.Ibarrier(), time.monotonic() + PATIENCE
     while not request.Test():
         if time.monotonic() > deadline:

@@ -16,7 +16,7 @@ from fpsolve.batch.case import problem_of
 from fpsolve.batch.studies import STUDIES
 from fpsolve.errors import InputError
 from fpsolve.journal import Tree
-from fpsolve.output.folder import STORED, SUMMARY
+from fpsolve.output.folder import STORED, SUMMARY, SWEEP
 from fpsolve.output.results import Frame, Results
 from fpsolve.output.studies import Study
 from fpsolve.parallel import Comm, on_root, one_thread
@@ -119,7 +119,7 @@ def _index(folder: Path) -> Index:
     if index := read_index(folder, RESULTS) or read_index(folder, CHECKPOINT):
         return index
     out = folder.parent
-    if (out / "sweep.json").exists():
+    if (out / SWEEP).exists():
         raise InputError(f"load: {out} holds a sweep. Name the folder of one of its members.")
     cause = "nothing was saved in it" if (out / SUMMARY).exists() else "it is no folder of results"
     raise InputError(f"load: {out} has no {STORED}/{RESULTS}: {cause}.")

@@ -8,10 +8,10 @@ import numpy as np
 from numba.core import event as numba_events
 
 from fpsolve import journal
-from fpsolve.batch.case import Case, read_case
+from fpsolve.batch.case import Case, with_settings
 from fpsolve.batch.describe import describe
 from fpsolve.batch.info import versions
-from fpsolve.batch.inputs import Identity
+from fpsolve.batch.inputs import Data, Identity
 from fpsolve.batch.load import pack_task, restore_task
 from fpsolve.batch.request import Request
 from fpsolve.batch.signals import must_stop
@@ -23,7 +23,7 @@ from fpsolve.output.results import Results
 from fpsolve.output.summary import Record, as_json, summarise, tables
 from fpsolve.parallel import Comm, on_root, one_thread
 from fpsolve.storage.checkpoints import Checkpoints
-from fpsolve.storage.store import CHECKPOINT, RESULTS, Index, Store, read_index, tidy
+from fpsolve.storage.store import CHECKPOINT, RESULTS, SET_ASIDE, Index, Store, read_index, tidy
 
 log = logging.getLogger(__name__)
 
@@ -33,11 +33,11 @@ PATIENCE = 60.0  # seconds; a run that has lasted longer shows each task's resul
 type Tables = list[list[list[str]]]
 
 
-def run(request: Request, comm: Comm, began: float) -> tuple[Record, Tables]:
+def run(request: Request, data: Data, comm: Comm, began: float) -> tuple[Record, Tables]:
     """The summary; and the tables to print, unless the run had finished already."""
     compiling = numba_events.TimingListener()
     with one_thread(), numba_events.install_listener("numba:compiler_lock", compiling):
-        data = read_case(request.case, request.settings, comm)
+        data = with_settings(data, request.settings)
         identity = on_root(comm, lambda: Identity.of(data, request.case.parent))
         if summary := on_root(comm, lambda: _earlier(request, identity))[0]:
             return summary, []
@@ -110,8 +110,7 @@ class _Session:
             pass
         except InputError:
             if comm.rank == 0 and not self._resumed and not store.index.get("published"):
-                tidy(store.folder, *[CHECKPOINT] * store.has_committed)
-                self._folder.withdraw()
+                self._withdraw()
             raise
         self._enter("output")
         if results.interrupted:  # the job may be ended before the rest is written
@@ -125,9 +124,21 @@ class _Session:
         return json.loads(summary)
 
     def _begin(self) -> None:
-        self._identity.copy_into(self._store.folder)
+        stored = self._store.folder
+        self._displaced = not self._resumed and (stored / CHECKPOINT).exists()
+        if self._displaced:
+            (stored / CHECKPOINT).replace(stored / SET_ASIDE)
+        self._identity.copy_into(stored)
         if not (self._folder.path / SUMMARY).exists():
             self._mark_unfinished()
+
+    def _withdraw(self) -> None:
+        """Leave the folder as it was found."""
+        stored = self._store.folder
+        if self._displaced:
+            (stored / SET_ASIDE).replace(stored / CHECKPOINT)
+        tidy(stored, *[CHECKPOINT] * (not self._displaced))
+        self._folder.withdraw()
 
     def _work(self) -> None:
         case, store, results = self._case, self._store, self.results
@@ -157,7 +168,7 @@ class _Session:
         """Once in a run: remove the files of the one before."""
         if not self._store.index.get("published"):
             on_root(self._comm, self._mark_unfinished)
-            on_root(self._comm, lambda: tidy(self._store.folder, RESULTS))
+            on_root(self._comm, lambda: tidy(self._store.folder, RESULTS, SET_ASIDE))
             on_root(self._comm, self._folder.clear)
             self._store.index["published"] = True
             self._store.commit()
@@ -193,6 +204,7 @@ class _Session:
         from fpsolve.output.report import report  # only rank 0 needs matplotlib
 
         case = self._case
+        self._folder.ours()  # the user may have put files of those names there by now
         self._folder.write("case.toml", case.text)
         page = report(self.results, case.path.name, describe(case, symbolic=False), case.text)
         self._folder.write("report.html", page)

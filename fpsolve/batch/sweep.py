@@ -1,5 +1,6 @@
 """A case for each member of a grid, on groups of ranks. Each member is a run of its own."""
 
+import hashlib
 import json
 import time
 import traceback
@@ -11,39 +12,42 @@ from pathlib import Path
 
 from mpi4py import MPI
 
-from fpsolve.batch.case import read_case
+from fpsolve.batch.case import Case, read_case, with_settings
 from fpsolve.batch.grid import Grid, parse_shard
 from fpsolve.batch.inputs import Identity
+from fpsolve.batch.job import all_arrive
 from fpsolve.batch.request import EXIT, Request
 from fpsolve.batch.run import run
 from fpsolve.batch.signals import must_stop
 from fpsolve.errors import InputError, SolverError
 from fpsolve.memory import shared_memory
-from fpsolve.output.folder import MANIFEST, SUMMARY, Folder, replacing, require_writable
+from fpsolve.output.folder import MANIFEST, SUMMARY, SWEEP, replacing, require_writable
 from fpsolve.output.summary import Record
 from fpsolve.output.sweep import FILES, Member, sweep_files
 from fpsolve.parallel import Comm, on_root
 
 FORMAT = 1
-PLAN, MEMBERS = "sweep.json", "members"
+MEMBERS = "members"
 # The first of these that any member has is the sweep's exit status.
-RANKING = "interrupted", "failed", "refused", "tolerance_not_met", "validation_failed", "ok"
+UNFINISHED = "interrupted", "failed", "refused"
+RANKING = *UNFINISHED, "tolerance_not_met", "validation_failed", "ok"
 
 
 def run_sweep(
     request: Request, vary: Sequence[str], ranks_each: int | None, shard: str, comm: Comm
 ) -> int:
     """The exit status."""
-    sweep, mine = _Sweep(request, Grid.parse(vary)), parse_shard(shard)
-    on_root(comm, lambda: sweep.begin(mine))
-    waiting = on_root(comm, lambda: sweep.queue(mine))
+    sweep, mine = _Sweep(request, Grid.parse(vary), comm), parse_shard(shard)
+    if on_root(comm, lambda: sweep.is_new(mine)):
+        sweep.require_sound(comm)
+    waiting = on_root(comm, lambda: sweep.begin(mine))
     groups = max(1, min(comm.size // (ranks_each or 1), len(waiting)))
     number = comm.rank * groups // comm.size
     group = MPI.Intracomm(comm.Split(number))
-    memory, statuses = shared_memory(comm, group, request.memory), []
+    memory, aside, statuses = shared_memory(comm, group, request.memory), group.Dup(), []
     for member in waiting[number::groups]:
         stopped = "interrupted" in statuses or group.allreduce(must_stop(), MPI.LOR)
-        statuses.append("interrupted" if stopped else sweep.run(member, memory, group))
+        statuses.append("interrupted" if stopped else sweep.run(member, memory, group, aside))
     done = comm.Ibarrier()
     while not done.Test():  # a barrier would take a core from the groups that still work
         time.sleep(0.02)
@@ -53,99 +57,131 @@ def run_sweep(
 
 
 class _Sweep:
-    """Beside a member's folder, NAME.json says that it is being tried, or why it failed."""
+    """A member has a note beside its folder: of which plan it is, and how it has fared."""
 
-    def __init__(self, request: Request, grid: Grid) -> None:
-        self._request, self._grid, self._members = request, grid, grid.members
-        self._out = request.out
+    def __init__(self, request: Request, grid: Grid, comm: Comm) -> None:
+        self._request, self._out, self._members = request, request.out, grid.members
+        self._data = read_case(request.case, comm)  # once, since the user may edit it meanwhile
+        self._identity = on_root(comm, self._first_identity)
+        self._plan = {"format": FORMAT, "vary": grid.axes, "case": self._identity.case}
+        self._mark = hashlib.sha256(repr((grid.axes, self._identity.digest)).encode()).hexdigest()
 
-    def begin(self, mine: slice) -> None:
-        """Refuse what no member could get past, and then record the grid."""
-        request, out, axes = self._request, self._out, self._grid.axes
-        identity = self._identity(0)
+    def is_new(self, mine: slice) -> bool:
+        """Whether no job has begun it. A folder that cannot take it is refused."""
+        request, out = self._request, self._out
         require_writable(out)
-        earlier = self._plan()
-        foreign = [MANIFEST, *([] if earlier else [*FILES, MEMBERS])]
-        # Another shard writes the plan before anything else.
-        if (name := next((n for n in foreign if (out / n).exists()), None)) and not self._plan():
-            what = "a single run" if name == MANIFEST else f"{name}, which is of no sweep"
-            raise InputError(f"--out: {out} holds {what}. Name another folder.")
-        if earlier and not request.force:
-            change = identity.change_from(earlier["case"])
-            if list(earlier["vary"].items()) != list(axes.items()):
-                change = "the values of --vary differ"
-            if change:
-                raise InputError(
-                    f"--out: {out} holds another sweep: {change}. "
-                    "Name another folder, or add --force."
+        # Looked for first, since another shard writes the plan before any of these.
+        others = [name for name in (MANIFEST, *FILES, MEMBERS) if (out / name).exists()]
+        if not (out / SWEEP).exists():
+            if others:
+                what = (
+                    "a single run" if MANIFEST in others else f"{others[0]}, which is of no sweep"
                 )
-            begun = any(self._folder(n).exists() for n in range(len(self._members))[mine])
-            if begun and not request.resume:
-                raise InputError(f"--out: {out} holds this sweep. Add --resume or --force.")
-        plan = {"format": FORMAT, "vary": axes, "case": identity.case}
-        out.mkdir(parents=True, exist_ok=True)
-        _write(out / PLAN, json.dumps(plan, indent=1).encode())
-        (out / MEMBERS).mkdir(exist_ok=True)
+                raise InputError(f"--out: {out} holds {what}. Name another folder.")
+            return True
+        if (earlier := _read(out / SWEEP)).get("format") != FORMAT:
+            raise InputError(f"--out: this fpsolve cannot read {out / SWEEP}. Name another folder.")
+        change = self._identity.change_from(earlier["case"])
+        if repr(earlier["vary"]) != repr(self._plan["vary"]):
+            change = "the values of --vary differ"
+        if change and not request.force:
+            raise InputError(
+                f"--out: {out} holds another sweep: {change}. Name another folder, or add --force."
+            )
+        if not (request.force or request.resume) and any(map(self._note, self._numbers[mine])):
+            raise InputError(f"--out: {out} holds this sweep. Add --resume or --force.")
+        return bool(change)
 
-    def queue(self, mine: slice) -> list[int]:
-        """One that may have brought a whole job down comes late, and finished ones come last."""
+    def require_sound(self, comm: Comm) -> None:
+        """Refuse a fault that the first member and the last have alike."""
+        messages = []
+        for number in {0, len(self._members) - 1}:
+            try:
+                data = with_settings(self._data, self._settings(number))
+                Case(self._request.case, data, self._request.memory, comm)
+                return
+            except InputError as error:
+                messages.append(str(error))
+        if len(set(messages)) == 1:
+            raise InputError(messages[0])
+
+    def begin(self, mine: slice) -> list[int]:
+        """The queue. One that may have brought a job down comes late, and finished ones last."""
+        self._out.mkdir(parents=True, exist_ok=True)
+        _write(self._out / SWEEP, json.dumps(self._plan, indent=1).encode())
+        (self._out / MEMBERS).mkdir(exist_ok=True)
 
         def lateness(number: int) -> tuple[bool, int]:
-            return Folder.has_results(self._folder(number)), self._note(number).get("deaths", 0)
+            note = self._note(number)
+            return note.get("status", "failed") not in UNFINISHED, note.get("deaths", 0)
 
-        return sorted(range(len(self._members))[mine], key=lateness)
+        return sorted(self._numbers[mine], key=lateness)
 
-    def run(self, number: int, memory: str, group: Comm) -> str:
-        """Its status."""
-        folder, request = self._folder(number), self._request
-        request = replace(request, out=folder, settings=self._settings(number), memory=memory)
-        deaths = self._note(number).get("deaths", 0) if group.rank == 0 else 0
-        on_root(group, lambda: self._write_note(number, {"deaths": deaths + 1}))
-        message = ""
+    def run(self, number: int, memory: str, group: Comm, aside: MPI.Comm) -> str:
+        """Its status. `aside` is for a failure, which may cut across the group's messages."""
+        note, message = on_root(group, lambda: self._note(number)), ""
+        # Until a member has finished, its folder may still hold that of a replaced plan.
+        stale, deaths = (
+            note.get("stale", self._folder(number).exists() and not note),
+            note.get("deaths", 0),
+        )
+        request = replace(
+            self._request,
+            out=self._folder(number),
+            settings=self._settings(number),
+            memory=memory,
+            force=self._request.force or group.bcast(stale),
+        )
+        trying = {"plan": self._mark, "status": "interrupted", "stale": stale}
+        on_root(group, lambda: self._write_note(number, trying | {"deaths": deaths + 1}))
         try:
-            status = run(request, group, time.perf_counter())[0]["status"]
-        except (InputError, SolverError, OSError) as error:
-            status, message = "refused" if isinstance(error, InputError) else "failed", str(error)
+            if change := on_root(
+                group, lambda: self._first_identity().change_from(self._identity.case)
+            ):
+                raise InputError(f"{change} since the sweep began.")
+            status = run(request, self._data, group, time.perf_counter())[0]["status"]
         except Exception as error:
-            if group.size > 1:  # the others may be waiting for this rank
+            if not all_arrive(aside):  # the others wait for this rank, so the job must end
                 raise
-            traceback.print_exc()
-            status, message = "failed", f"{type(error).__name__}: {error}"
+            status, message = "refused" if isinstance(error, InputError) else "failed", str(error)
+            if not isinstance(error, InputError | SolverError | OSError):
+                traceback.print_exc()
         if group.rank == 0:
-            with suppress(OSError):  # the disk may be what failed
-                self._write_note(number, {"status": status, "message": message} if message else {})
+            outcome = {
+                "status": status,
+                "message": message,
+                "stale": stale and status in UNFINISHED,
+            }
+            self._write_note(number, trying | outcome)
             values = ", ".join(self._settings(number)[len(self._request.settings) :])
             print(f"member {number} ({values}): {status}. {message}".rstrip(), flush=True)
         return status
 
     def gather(self) -> None:
-        """The table and the plot. Shards that end together repeat it until nothing has changed."""
-        shown = None
-        while (members := [self._outcome(n) for n in range(len(self._members))]) != shown:
-            for name, content in sweep_files(self._request.case.name, shown := members).items():
+        """The table and the plot; again if another shard has meanwhile done the last member."""
+        members = [*map(self._outcome, self._numbers)]
+        while True:
+            for name, content in sweep_files(self._request.case.name, members).items():
                 _write(self._out / name, content)
+            statuses = [self._note(number).get("status", "waiting") for number in self._numbers]
+            if {"waiting", "interrupted"} & {*statuses} or statuses == [m.status for m in members]:
+                break
+            members = [*map(self._outcome, self._numbers)]
         done = sum(member.summary is not None for member in members)
         print(f"{done} of {len(members)} members have results: {self._out / FILES[0]}", flush=True)
 
+    @property
+    def _numbers(self) -> range:
+        return range(len(self._members))
+
     def _outcome(self, number: int) -> Member:
-        note, values, folder = self._note(number), self._members[number], self._folder(number)
-        summary = _read(folder / SUMMARY)
-        # A forced sweep leaves a member's earlier results until it comes to it.
-        if summary.get("case") != self._digest(number):
-            summary = {}
-        status = note.get("status") or summary.get("status", "waiting")
-        finished = status in RANKING[3:]
-        place = folder.relative_to(self._out).as_posix()
-        return Member(values, place, status, note.get("message", ""), summary if finished else None)
+        note, folder = self._note(number), self._folder(number)
+        status, place = note.get("status", "waiting"), folder.relative_to(self._out).as_posix()
+        summary = None if status in (*UNFINISHED, "waiting") else _read(folder / SUMMARY)
+        return Member(self._members[number], place, status, note.get("message", ""), summary)
 
-    def _identity(self, number: int) -> Identity:
-        path = self._request.case
-        return Identity.of(read_case(path, self._settings(number), MPI.COMM_SELF), path.parent)
-
-    def _digest(self, number: int) -> str | None:
-        with suppress(InputError):
-            return self._identity(number).digest
-        return None
+    def _first_identity(self) -> Identity:
+        return Identity.of(with_settings(self._data, self._settings(0)), self._request.case.parent)
 
     def _settings(self, number: int) -> tuple[str, ...]:
         values = self._members[number]
@@ -154,19 +190,12 @@ class _Sweep:
     def _folder(self, number: int) -> Path:
         return self._out / MEMBERS / f"{number:04d}"
 
-    def _plan(self) -> Record:
-        if not (path := self._out / PLAN).exists():
-            return {}
-        if (plan := _read(path)).get("format") != FORMAT:
-            raise InputError(f"--out: this fpsolve cannot read {path}. Name another folder.")
-        return plan
-
     def _note(self, number: int) -> Record:
-        return _read(self._folder(number).with_suffix(".json"))
+        note = _read(self._folder(number).with_suffix(".json"))
+        return note if note.get("plan") == self._mark else {}
 
     def _write_note(self, number: int, note: Record) -> None:
-        path = self._folder(number).with_suffix(".json")
-        _write(path, json.dumps(note).encode()) if note else path.unlink(missing_ok=True)
+        _write(self._folder(number).with_suffix(".json"), json.dumps(note).encode())
 
 
 def _read(path: Path) -> Record:

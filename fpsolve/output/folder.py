@@ -14,7 +14,7 @@ from fpsolve.errors import InputError
 from fpsolve.parallel import Comm, together
 
 MANIFEST = ".fpsolve-files"
-PIECES, STORED, SUMMARY = "frames", "stored", "summary.json"
+PIECES, STORED, SUMMARY, SWEEP = "frames", "stored", "summary.json", "sweep.json"
 PARTIAL = ".part"
 PATIENCE = 3.0  # seconds for the lock: a job that was just killed may still have it
 _VIEWS = r"histogram|particles|marginal(_\d){1,3}|(histogram_)?mesh_\d"
@@ -62,7 +62,7 @@ class Folder:
 
     def clear(self) -> None:
         """Remove an earlier run's files, but for the summary, which has been replaced."""
-        for name in self._ours() - {STORED, SUMMARY}:
+        for name in self.ours() - {STORED, SUMMARY}:
             (self.path / name).unlink(missing_ok=True)
         with (self.path / MANIFEST).open("r+") as manifest:  # at no moment does it lack these
             manifest.write(f"\n{STORED}\n{SUMMARY}\n")
@@ -87,12 +87,14 @@ class Folder:
     def _claim(self, reuse: bool, case: Path, stack: ExitStack) -> None:
         path, manifest = self.path, self.path / MANIFEST
         require_writable(path)
+        if (path / SWEEP).exists():
+            raise InputError(f"--out: {path} holds a sweep. Name another folder.")
         if manifest.exists() and not reuse:
             raise InputError(
                 f"--out: {path} holds an earlier run. "
                 "Add --resume or --force, or name another folder."
             )
-        if any((path / name).resolve() == case.resolve() for name in self._ours()):
+        if any((path / name).resolve() == case.resolve() for name in self.ours()):
             raise InputError(
                 f"--out: this would replace {case} itself. Copy it, or name another folder."
             )
@@ -103,12 +105,12 @@ class Folder:
         # Of two jobs that start at once, the second must not wait and then replace the first.
         if not _lock(file.fileno(), PATIENCE * reuse) or (not reuse and manifest.stat().st_size):
             raise InputError(f"--out: another job is writing to {path}. Name another folder.")
-        if STORED not in self._ours():
+        if STORED not in self.ours():
             self.announce(STORED)
         (path / STORED).mkdir(exist_ok=True)
 
-    def _ours(self) -> set[str]:
-        """The files that earlier runs wrote."""
+    def ours(self) -> set[str]:
+        """The files that runs wrote. One of the user's that has such a name is refused."""
         path, ours = self.path, set[str]()
         # Listed first, since another job may announce and write files meanwhile.
         files = [*path.glob("*"), *path.glob(f"{PIECES}/*")]

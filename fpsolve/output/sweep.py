@@ -45,7 +45,9 @@ def sweep_files(title: str, members: list[Member]) -> dict[str, bytes]:
     from fpsolve.output import report  # matplotlib is slow to import
 
     numbers = [member.numbers for member in members]
-    columns = list(dict.fromkeys(name for own in numbers for name in own))
+    columns = list(
+        dict.fromkeys(name for own in numbers for name in own if name not in members[0].values)
+    )
     plotted = [name for kind in PLOTTED for name in columns if re.fullmatch(kind, name, re.DOTALL)]
     plotted = [name for name in plotted if any(own.get(name) is not None for own in numbers)]
     picture = report.as_png(_plot(members, numbers, plotted[:MOST_PANELS]))

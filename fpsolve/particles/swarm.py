@@ -64,7 +64,7 @@ class Swarm:
         if self.active < len(self.blocks):
             order = np.argsort(self.ledger[:, NUMBER].ravel())
             arrays = [_reordered(each, order) for each in arrays]
-        blocks, ledger = (Rows(each[:], self.keys) for each in arrays)
+        blocks, ledger = (Rows(each[:], self.keys, passing=True) for each in arrays)
         return {"positions": blocks, "ledger": ledger, "steps": self.steps}
 
     def restore(self, state: Tree) -> "Swarm":

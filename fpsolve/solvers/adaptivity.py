@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from fpsolve import journal
 from fpsolve.arrays import Floats
@@ -74,12 +74,9 @@ class Refiner(ABC):
         if not numerics.estimate:
             return Outcome(task.bare(self.make_space(), self.cut))
         best: tuple[float, list[E]] | None = None
-        history: list[tuple[int, float, bool]] = []  # unknowns, error, and whether verified
-        limit: str | None = None
-        survey, widenings, failures = None, 0, 0
-        rounds = _Rounds(f"rounds of {type(task).__name__}")
+        survey, limit, rounds = None, None, _Rounds(f"rounds of {type(task).__name__}")
         self._replay(rounds)
-        for _ in range(MOST_ROUNDS):
+        while limit is None:
             space = self.space = self.make_space()
             journal.pause(space.comm)
             try:
@@ -99,23 +96,8 @@ class Refiner(ABC):
             log.info(f"degree {space.degree}, {space.size:,} unknowns: error {finding.error:.1e}")
             if best is not None and best[0] <= numerics.tolerance:
                 break
-            history = (
-                [] if finding.wider else [*history, (space.size, finding.error, survey is None)]
-            )
-            widenings += finding.wider is not None
-            failures = failures + 1 if space.unsolved > numerics.tolerance else 0
-            if widenings > MOST_WIDENINGS:
-                limit = "the density reaches beyond every cut that was tried"
-            elif failures > 1:
-                limit = "the iterations on a product do not converge"
-            elif _has_stalled(history):
-                limit = "refining no longer helps"
-            else:
-                limit = self._advance(finding, rounds)
-            if limit is not None:
-                break
-        else:
-            limit = f"{MOST_ROUNDS} rounds of refinement"
+            unsolved = bool(space.unsolved > numerics.tolerance)
+            limit = self._advance(_Round(space.size, finding, survey is None, unsolved), rounds)
         met = best is not None and best[0] <= numerics.tolerance
         if not met and survey is not None and (best is None or survey.finding.error < best[0]):
             estimates, finding = survey.verify()
@@ -125,49 +107,72 @@ class Refiner(ABC):
         journal.forget(rounds.name)
         return Outcome(best[1], None if best[0] <= numerics.tolerance else limit)
 
-    def _advance(self, finding: Finding, rounds: "_Rounds") -> str | None:
-        space = self.space
-        if (limit := self.improve(replace(finding, shares=space.collect(finding.shares)))) is None:
-            rounds.add(space, finding)
+    def _advance(self, last: "_Round", rounds: "_Rounds") -> str | None:
+        space, finding = self.space, last.finding
+        limit = _futility([*rounds.done, last])
+        if (
+            limit := limit or self.improve(replace(finding, shares=space.collect(finding.shares)))
+        ) is None:
+            rounds.add(space, last)
         return limit
 
     def _replay(self, rounds: "_Rounds") -> None:
         """After a restart, the stored findings lead to the last plan again, with no solve."""
         for saved in rounds.saved:
             self.space = self.make_space()
-            finding = rounds.unpacked(self.space, saved)
-            if finding is None or self._advance(finding, rounds) is not None:
+            last = rounds.unpacked(self.space, saved)
+            if last is None or self._advance(last, rounds) is not None:
                 break
 
 
+class _Round(NamedTuple):
+    unknowns: int
+    finding: Finding
+    verified: bool
+    unsolved: bool  # whether an iteration gave up
+
+
 class _Rounds:
-    """The findings so far, for checkpoints."""
+    """Those that are `done`, and a checkpoint's copy of them."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.saved, self._kept = name, journal.recall(name) or [], list[Tree]()
-        journal.note(name, lambda: self._kept)
+        self.name, self.saved, self.done = name, journal.recall(name) or [], list[_Round]()
+        self._packed: list[Tree] = []
+        journal.note(name, lambda: self._packed)
 
-    def add(self, space: Space, finding: Finding) -> None:
-        packed = {
-            "shares": by_cell(space, finding.shares),
-            "wider": finding.wider and vars(finding.wider),
-        }
-        self._kept.append((fingerprint(space), vars(finding) | packed))
+    def add(self, space: Space, last: _Round) -> None:
+        shares, wider = by_cell(space, last.finding.shares), last.finding.wider
+        fields = vars(last.finding) | {"shares": shares, "wider": wider and vars(wider)}
+        self._packed.append((fingerprint(space), fields, last.verified, last.unsolved))
+        self.done.append(last)
 
     @staticmethod
-    def unpacked(space: Space, saved: Tree) -> Finding | None:
+    def unpacked(space: Space, saved: Tree) -> _Round | None:
         """None if it is of another space, as when a smaller memory budget has changed the plans."""
-        mark, fields = saved
+        mark, fields, *flags = saved
         if mark != fingerprint(space):
             return None
         shares, wider = fields["shares"].at(cell_keys(space)), fields["wider"]
-        return Finding(**fields | {"shares": shares, "wider": wider and Cut(**wider)})
+        finding = Finding(**fields | {"shares": shares, "wider": wider and Cut(**wider)})
+        return _Round(space.size, finding, *flags)
 
 
-def _has_stalled(history: list[tuple[int, float, bool]]) -> bool:
+def _futility(rounds: list[_Round]) -> str | None:
+    """Why a further round would be in vain, if it would."""
+    widenings = [n for n, each in enumerate(rounds, 1) if each.finding.wider]
+    if len(widenings) > MOST_WIDENINGS:
+        return "the density reaches beyond every cut that was tried"
+    if sum(each.unsolved for each in rounds[-2:]) == 2:
+        return "the iterations on a product do not converge"
+    if _has_stalled(rounds[max(widenings, default=0) :]):
+        return "refining no longer helps"
+    return f"{MOST_ROUNDS} rounds of refinement" if len(rounds) >= MOST_ROUNDS else None
+
+
+def _has_stalled(rounds: list[_Round]) -> bool:
     """Whether ten times the unknowns have failed to halve an error that was small, or verified."""
-    verified = bool(history) and history[-1][2]
-    alike = [(size, error) for size, error, kind in history if kind == verified]
-    earlier = [error for size, error in alike if 10 * size <= history[-1][0]]
-    later = [error for size, error in alike if 10 * size > history[-1][0]]
+    verified = bool(rounds) and rounds[-1].verified
+    alike = [(each.unknowns, each.finding.error) for each in rounds if each.verified == verified]
+    earlier = [error for size, error in alike if 10 * size <= rounds[-1].unknowns]
+    later = [error for size, error in alike if 10 * size > rounds[-1].unknowns]
     return bool(earlier) and min(earlier) < min(math.inf if verified else 0.03, 2 * min(later))

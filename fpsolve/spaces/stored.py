@@ -75,7 +75,9 @@ def fingerprint(space: Space) -> list[int]:
     bits = shifted.astype(np.float32).view(np.uint32).astype(np.uint64)
     weights = np.random.default_rng(0).integers(2**63, size=bits.shape[1:], dtype=np.uint64)
     own = (bits * weights).sum((1, 2)) @ (2 * partition.numbers.astype(np.uint64) + 1)
-    return [space.degree, partition.cell_count, space.comm.allreduce(int(own)) % 2**64]
+    extent = np.append(lower / (upper - lower) + math.pi, upper - lower).astype(np.float32)
+    cells = space.comm.allreduce(int(own)) % 2**64
+    return [space.degree, partition.cell_count, cells, *extent.view(np.uint32).tolist()]
 
 
 def pack_space(space: Space) -> Tree:

@@ -5,6 +5,7 @@ import weakref
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from fpsolve.parallel import Comm, together
 CHUNK = 16_000_000  # bytes that are read at once
 # A larger array gets files of its own, which a small one that is kept for longer cannot hold up.
 LARGEST_SHARED = 4_000_000
+MOST_OPEN = 64
 
 type Array = np.ndarray | Rows | Keys
 type Entry = dict[str, Any]
@@ -27,9 +29,11 @@ class Arrays:
     """`table` says where each array is, by its name. One that is there is not written again."""
 
     def __init__(self, folder: Path, table: dict[str, Entry], generation: int, comm: Comm) -> None:
-        self.folder, self.table, self._generation, self._comm = folder, table, generation, comm
+        self.folder, self.table, self._generation, self.comm = folder, table, generation, comm
         self._names: dict[int, tuple[weakref.ref[Any], str]] = {}
         self._waiting: dict[str, Array] = {}
+        # Opening reads the list of all a file's arrays. A file closes when it is dropped.
+        self._open = lru_cache(MOST_OPEN)(partial(np.load, allow_pickle=False))
         self._rows = weakref.WeakValueDictionary[str, _StoredRows]()
         self._places = weakref.WeakKeyDictionary[Keys, dict[str, list[tuple[int, Ints, Ints]]]]()
 
@@ -47,7 +51,8 @@ class Arrays:
 
     def flush(self) -> None:
         """Collective. Write what has been named, and enter it in the table."""
-        comm, waiting = self._comm, {name: self._own(each) for name, each in self._waiting.items()}
+        self._open.cache_clear()
+        comm, waiting = self.comm, {name: self._own(each) for name, each in self._waiting.items()}
         sizes = np.max(comm.allgather([each.nbytes for each in waiting.values()]), axis=0)
         spans = comm.allgather(
             {
@@ -58,10 +63,9 @@ class Arrays:
         )
         files: dict[str, dict[str, np.ndarray]] = {}
         for (name, own), size in zip(waiting.items(), sizes.tolist(), strict=True):
-            stem, array = (
-                name if size > LARGEST_SHARED else str(self._generation),
-                self._waiting[name],
-            )
+            array = self._waiting[name]
+            alone = size > LARGEST_SHARED or (isinstance(array, Rows) and array.passing)
+            stem = name if alone else str(self._generation)
             entry = self.table[name] = {"file": stem}
             members = {name: own} if own.size or not comm.rank else {}
             if isinstance(array, Keys):
@@ -124,8 +128,7 @@ class Arrays:
     def _opened(self, name: str, rank: int) -> Iterator[Any]:
         path = self.folder / f"{self.table[name]['file']}_{rank}.npz"
         try:
-            with np.load(path, allow_pickle=False) as file:
-                yield file
+            yield self._open(path)
         except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
             cause = "is missing" if isinstance(error, FileNotFoundError) else "cannot be read"
             raise damaged(self.folder, f"{path.name} {cause}") from None
@@ -142,7 +145,7 @@ class Arrays:
             values, whole = (
                 (array.numbers, array.whole) if isinstance(array, Keys) else (array, True)
             )
-        return values[:0] if whole and self._comm.rank else values
+        return values[:0] if whole and self.comm.rank else values
 
 
 class _StoredRows:
@@ -153,10 +156,13 @@ class _StoredRows:
         self._read = weakref.WeakValueDictionary[Keys, np.ndarray]()
 
     def at(self, keys: Keys) -> np.ndarray:
-        if (found := self._read.get(keys)) is None:
-            found = self._read[keys] = self._arrays.rows(self._name, keys)
+        with together(self._arrays.comm):  # one rank alone may need a damaged file
+            if (found := self._read.get(keys)) is None:
+                found = self._read[keys] = self._arrays.rows(self._name, keys)
         return found
 
 
 def damaged(folder: Path, how: str) -> InputError:
-    return InputError(f"{folder} is damaged: {how}. Restore it, or run the case anew with --force.")
+    return InputError(
+        f"{folder} is damaged: {how}. Restore it, or run anew with --force, without --resume."
+    )

@@ -13,12 +13,13 @@ import numpy as np
 
 from fpsolve.errors import InputError
 from fpsolve.journal import Rows, Tree
-from fpsolve.parallel import Comm, on_root
+from fpsolve.parallel import Comm, on_root, together
 from fpsolve.storage.arrays import Arrays, damaged
 
 FORMAT = 1
 # An index for a finished run, and one for a run that is under way and will replace it.
 RESULTS, CHECKPOINT = "results.json", "checkpoint.json"
+SET_ASIDE = "replaced.json"  # an unfinished run's, until the one that was forced on it has results
 INPUTS = "inputs"  # copies of the files that the case names
 ARRAY_FILE = re.compile(r"((\d+)(?:\.\d+)?)_\d+\.npz")
 INPUT_FOLDER = re.compile(r"[0-9a-f]{16}")
@@ -46,7 +47,7 @@ class Store:
     """`index` is the one to go on from. Beside the entries, it has whatever its owner puts in."""
 
     def __init__(self, folder: Path, index: Index, comm: Comm) -> None:
-        self.folder, self.comm, self.has_committed = folder, comm, False
+        self.folder, self.comm = folder, comm
         self.index: Index = {"format": FORMAT, "entries": {}, "arrays": {}, **index}
 
         def unused() -> int:
@@ -62,7 +63,9 @@ class Store:
         return iter([*self.index["entries"]])
 
     def __getitem__(self, name: str) -> Tree:
-        return self._decoded(self.index["entries"][name])
+        """Collective, as is `at` of the rows in it."""
+        with together(self.comm):
+            return self._decoded(self.index["entries"][name])
 
     def __setitem__(self, name: str, tree: Tree) -> None:
         """On every rank. Its arrays must stay as they are until the next commit."""
@@ -80,7 +83,6 @@ class Store:
             for unused in table.keys() - used:
                 del table[unused]
             on_root(self.comm, self._write_index)
-            self.has_committed = True
         finally:  # on a full disk too, since that needs the room most
             if self.comm.rank == 0:
                 tidy(self.folder)
@@ -140,7 +142,7 @@ def tidy(folder: Path, *indices: str) -> None:
     for name in (*indices, f"{CHECKPOINT}.part"):
         (folder / name).unlink(missing_ok=True)
     stems, inputs = set[str](), set[str]()
-    for name in (RESULTS, CHECKPOINT):
+    for name in (RESULTS, CHECKPOINT, SET_ASIDE):
         try:
             index = read_index(folder, name) or {"arrays": {}, "inputs": {}}
         except InputError:  # --force will replace it, and until then its files stay
