@@ -6,6 +6,7 @@ Four of the ranks and one alone work side by side, and then all seven: one launc
 import pickle
 import sys
 import time
+import traceback
 from pathlib import Path
 
 import h5py
@@ -24,6 +25,7 @@ from fpsolve.problem.formula import Formula
 from fpsolve.solvers.marking import refine_to_goal
 from fpsolve.spaces import size
 from fpsolve.spaces.linear import TWO_LEVELS, Method
+from fpsolve.spaces.product.hexahedra import Hexahedra
 from fpsolve.tasks.resampling import space_sampler
 
 FOLDER = Path(sys.argv[1])
@@ -48,7 +50,7 @@ def meshes(comm):
         "shell": spread(read_mesh(MESHES / "shell.msh", comm), comm),
     }.items():
         names = "xyz"[: mesh.dim]
-        for goal in (0.3, 0.5):
+        for goal in (0.3, 0.5)[: 1 + (mesh.dim < 3)]:
             shares = np.exp(-9 * np.abs(mesh.geometry.centres() - 0.4).sum(1))
             mesh = balanced(refine_to_goal(mesh, shares, np.eye(mesh.dim), 1, goal, 1e5))
         seams = Formula.parse(f"abs(cos(2*pi*x) + {names[-1]}^2 - 0.4)", names, {}, "").seams
@@ -95,6 +97,11 @@ def answers(comm):
     chosen, size.choose_method = size.choose_method, lambda *_: Method((TWO_LEVELS,))
     steady = fp.steady_state(cube, cells=1, degree=4, comm=comm, **BARE)
     found["two levels"], size.choose_method = [*steady.mean, steady.gibbs_distance], chosen
+
+    (density,) = fp.evolve(cube, [0.1], cells=[5, 2, 2], degree=3, comm=comm, **BARE)
+    grid = Hexahedra(density.space)
+    values, slopes = grid.values_and_slopes(density.vector)
+    found["hexahedra"] = comm.allreduce(np.column_stack([values, slopes])[grid.cells].sum((0, 1)))
     return found
 
 
@@ -124,7 +131,12 @@ def run(comm):
         (FOLDER / f"{comm.size}.pickle").write_bytes(pickle.dumps(found))
 
 
-world = MPI.COMM_WORLD
+def abort(*failure):
+    traceback.print_exception(*failure)
+    world.Abort(1)
+
+
+world, sys.excepthook = MPI.COMM_WORLD, abort
 group = world.Split([0, 0, 0, 0, 1, MPI.UNDEFINED, MPI.UNDEFINED][world.rank])
 if group != MPI.COMM_NULL:
     run(group)

@@ -168,7 +168,7 @@ def test_meshes_are_the_same_bit_for_bit_on_any_number_of_ranks(many, ranks):
 
 @pytest.mark.parametrize("ranks", [4, 7])
 @pytest.mark.parametrize(
-    "name", ["periodic, fitted", "curved, adaptive", "rare", "two cells", "two levels"]
+    "name", ["periodic, fitted", "curved, adaptive", "rare", "two cells", "two levels", "hexahedra"]
 )
 def test_many_ranks_give_the_serial_answer(many, name, ranks):
     serial = many[1]["answers"][name]
