@@ -20,7 +20,13 @@ from fpsolve.errors import InputError, shorten
 from fpsolve.storage.store import INPUTS
 
 # Tables whose entries are numbered in the results, or in the random numbers.
-ORDERED = "boundary model.support model.outcomes generalization.inputs learning_coefficient.inputs".split()
+ORDERED = {
+    "boundary",
+    "model.support",
+    "model.outcomes",
+    "generalization.inputs",
+    "learning_coefficient.inputs",
+}
 
 type Data = dict[str, Any]
 
