@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numba
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats, Ints
+from fpsolve.compiling.jit import cached
 
 BLOCK = 256
 
@@ -133,7 +133,7 @@ def triangular(factors: Floats) -> Floats:
     return np.linalg.qr(factors.swapaxes(1, 2), "r").swapaxes(1, 2)
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
+@cached(error_model="numpy", fastmath={"contract"})
 def _density(columns: Floats, heights: Floats, means: Floats, inverses: Floats) -> Floats:
     """Points are the innermost loop, a block at a time, so that it is vectorised."""
     out, z, product = np.zeros(columns.shape[1]), np.empty(BLOCK), np.empty(BLOCK)

@@ -10,6 +10,7 @@ import numba
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats, Ints
+from fpsolve.compiling.jit import cached
 from fpsolve.learning.volume_surface import Compiled
 from fpsolve.particles.codegen import call
 from fpsolve.particles.philox import BLOCK
@@ -20,7 +21,7 @@ NEWTON_STEPS = 7
 CLOSE = 0.02  # a relative miss that one more step of Newton's makes negligible
 
 # These allocate nothing, since counting references would take more time than the arithmetic.
-kernel = numba.njit(cache=True, _nrt=False, **OPTIONS)
+kernel = cached(_nrt=False, **OPTIONS)
 part = numba.njit(forceinline=True, _nrt=False, **OPTIONS)
 
 

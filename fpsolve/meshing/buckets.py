@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from fpsolve.arrays import Floats, Ints
+from fpsolve.compiling.jit import cached
 
 
 class Buckets(NamedTuple):
@@ -49,7 +49,7 @@ def grid_shape(extent: Floats, buckets: float) -> Ints:
     return counts
 
 
-@numba.njit(cache=True)
+@cached()
 def _list_items(first: Ints, last: Ints, shape: Ints) -> tuple[Ints, Ints]:
     starts = np.zeros(shape[0] * shape[1] * shape[2] + 2, np.int64)
     items = np.empty(0, np.int64)

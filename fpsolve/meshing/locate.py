@@ -1,9 +1,9 @@
 """Finding the cell that holds a point."""
 
-import numba
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats, Ints
+from fpsolve.compiling.jit import cached
 from fpsolve.meshing.buckets import Buckets, fill_buckets, grid_shape, in_three_dimensions
 from fpsolve.meshing.cells import Cells, edges
 
@@ -59,7 +59,7 @@ class Locator:
         return self(points, slack)[0] >= 0
 
 
-@numba.njit(cache=True, error_model="numpy")
+@cached(error_model="numpy")
 def _locate(
     points: Floats,
     buckets: Buckets,
@@ -106,13 +106,13 @@ def _locate(
                     break
 
 
-@numba.njit(cache=True)
+@cached()
 def _depth(u: float, v: float, w: float, dim: int) -> float:
     """The least barycentric coordinate."""
     return min(1 - u - v - w, u, v if dim > 1 else u, w if dim > 2 else u)
 
 
-@numba.njit(cache=True, error_model="numpy", _nrt=False)
+@cached(error_model="numpy", _nrt=False)
 def _unbend(
     x: float, y: float, z: float, bulges: Floats, row: int, pairs: Ints
 ) -> tuple[float, float, float]:

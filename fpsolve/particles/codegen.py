@@ -1,14 +1,8 @@
 """Formulas on a block of particles, as generated machine code."""
 
-import hashlib
-import importlib.util
-import os
-import sys
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,8 +11,10 @@ from numba import types
 from numba.extending import intrinsic
 
 from fpsolve.arrays import Floats
-from fpsolve.particles import tables, vectormath
+from fpsolve.compiling.jit import c_function
+from fpsolve.particles import tables
 from fpsolve.particles.philox import BLOCK
+from fpsolve.particles.vectormath import OPTIONS
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.operations import OPERATIONS
 from fpsolve.problem.sums import Sum
@@ -33,10 +29,9 @@ import numba
 import numpy as np
 
 from fpsolve.particles.tables import basis, cell_of
-from fpsolve.particles.vectormath import OPTIONS, cos, cosh, exp, log, sin, tanh
+from fpsolve.particles.vectormath import cos, cosh, exp, log, sin, tanh
 
 
-@numba.cfunc("void(CPointer(f8), CPointer(f8), CPointer(f8))", cache=True, **OPTIONS)
 def kernel(x, out, constants):
 {setup}
     for i in range({block}):
@@ -171,22 +166,5 @@ class _Writer:
 
 @cache
 def _load(source: str) -> Any:
-    """Import the source from a file, since numba caches only what has one."""
-    inlined = "".join(Path(str(each.__file__)).read_text() for each in (vectormath, tables))
-    name = "fpsolve_" + hashlib.sha256((source + inlined).encode()).hexdigest()[:32]
-    path = _cache_folder() / f"{name}.py"
-    if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-            file.write(source)
-        Path(file.name).replace(path)
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.kernel
-
-
-def _cache_folder() -> Path:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fpsolve"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    signature = "void(CPointer(f8), CPointer(f8), CPointer(f8))"
+    return c_function(source, "kernel", signature, **OPTIONS)

@@ -6,11 +6,11 @@ do not depend on how the particles are shared out.
 
 import math
 
-import numba
 import numpy as np
 from numpy import uint32, uint64
 
 from fpsolve.arrays import Floats, Ints
+from fpsolve.compiling.jit import cached
 from fpsolve.particles.vectormath import OPTIONS, inline, log_of_normal_number, sin_cos_of_turns
 
 BLOCK = 256  # particles that are stepped together: their arrays stay in the first-level cache
@@ -49,7 +49,7 @@ def normal_pair(bits: np.uint64) -> tuple[float, float]:
     return radius * cosine, radius * sine
 
 
-@numba.njit(cache=True, **OPTIONS)
+@cached(**OPTIONS)
 def fill_normals(normals: Floats, bits: Ints, numbers: Ints, draw: int, seed: int) -> None:
     """Four normals for each particle of a block, as (4 * BLOCK,); `bits` is scratch."""
     # Two plain loops vectorise better than one.
@@ -59,7 +59,7 @@ def fill_normals(normals: Floats, bits: Ints, numbers: Ints, draw: int, seed: in
         normals[i], normals[2 * BLOCK + i] = normal_pair(uint64(bits[i]))
 
 
-@numba.njit(cache=True, **OPTIONS)
+@cached(**OPTIONS)
 def uniforms(particles: Ints, attempt: int, count: int, seed: int) -> Floats:
     """`count` numbers in (0, 1) for each particle; `count` is even and at most 256."""
     result = np.empty((len(particles), count))

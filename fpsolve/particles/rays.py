@@ -7,6 +7,7 @@ import numpy as np
 from numpy import uint64
 
 from fpsolve.arrays import Floats
+from fpsolve.compiling.jit import cached
 from fpsolve.particles.sheets import OFFSET
 from fpsolve.particles.vectormath import OPTIONS, inline
 from fpsolve.particles.walls import Walls
@@ -17,7 +18,7 @@ type Lane = int | np.uint64  # an unsigned index saves the check for a negative 
 type Vector = tuple[float, float, float]
 
 # Nothing here allocates, and counting references to the arrays would cost more than the geometry.
-kernel = numba.njit(cache=True, _nrt=False, **OPTIONS)
+kernel = cached(_nrt=False, **OPTIONS)
 part = numba.njit(forceinline=True, _nrt=False, **OPTIONS)
 
 

@@ -7,6 +7,7 @@ import numba
 import numpy as np
 
 from fpsolve.arrays import Floats
+from fpsolve.compiling.jit import cached
 from fpsolve.particles.absorption import FOOT, Exits, Step, absorb
 from fpsolve.particles.codegen import call
 from fpsolve.particles.philox import BLOCK, fill_normals
@@ -42,7 +43,7 @@ class Leg(NamedTuple):
     done: int = 0
 
 
-@numba.njit(cache=True, **OPTIONS)
+@cached(**OPTIONS)
 def advance(
     blocks: Floats,
     ledgers: Floats,
