@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fpsolve.batch.launcher import start_mpi
+
 if TYPE_CHECKING:
     from fpsolve.parallel import Comm
 
@@ -124,9 +126,10 @@ def info() -> None:
 
 
 def _finish(job: Callable[["Comm"], int], subject: str) -> None:
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+    start_mpi()
     from fpsolve.batch.job import guarded
 
-    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
     del sys.argv[1:]  # PETSc would read them as its own options
     raise typer.Exit(guarded(job, subject))
 

@@ -1,5 +1,6 @@
 """Ending an MPI job with one message and one exit status, and never with a hang."""
 
+import os
 import sys
 import time
 import traceback
@@ -7,6 +8,7 @@ from collections.abc import Callable
 
 from mpi4py import MPI
 
+from fpsolve.compiling.store import writable_folder
 from fpsolve.errors import InputError, SolverError
 from fpsolve.parallel import Comm
 
@@ -16,6 +18,7 @@ PATIENCE = 20.0  # seconds for the other ranks to meet an expected failure too
 
 def guarded(job: Callable[[Comm], int], subject: str) -> int:
     """The job's exit status. `subject` begins the message, if it fails."""
+    _house_matplotlib()
     comm = MPI.COMM_WORLD
     aside = comm.Dup()  # for the failure, which may cut across other messages
     try:
@@ -38,6 +41,12 @@ def guarded(job: Callable[[Comm], int], subject: str) -> int:
         time.sleep(0.2)  # for the launcher to pass the message on
         comm.Abort(status)
     return status
+
+
+def _house_matplotlib() -> None:
+    """With a read-only home it would complain, and list the fonts again in every job."""
+    if not os.access(os.path.expanduser("~"), os.W_OK) and (folder := writable_folder()):
+        os.environ.setdefault("MPLCONFIGDIR", str(folder / "matplotlib"))
 
 
 def _all_arrive(comm: Comm) -> bool:

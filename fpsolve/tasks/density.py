@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, shorten, suggest
 from fpsolve.meshing.gibbs import Gibbs
+from fpsolve.parallel import one_thread
 from fpsolve.problem.values import integer
 from fpsolve.solvers.assessment import Estimate, SteadyEstimate
 from fpsolve.spaces.operator import KILLED
@@ -57,6 +58,7 @@ class Density:
         return self.estimate.frame.vector
 
     @cached_property
+    @one_thread()
     def gibbs_distance(self) -> float | None:
         """The L1 distance from exp(-E/D) / Z, or None if there is no such state."""
         if (gibbs := self.gibbs()) is None:
@@ -67,6 +69,7 @@ class Density:
             2.0, self.space.integral(np.abs(self.space.values(self.vector) - values)) + elsewhere
         )
 
+    @one_thread()
     def __call__(self, points: ArrayLike) -> Floats:
         """Values at an (n, d) array of points: never negative, and zero outside the domain."""
         return np.maximum(self.space.evaluate(self.vector, self.setting.points(points)), 0)
@@ -75,6 +78,7 @@ class Density:
     def function(self) -> "dolfinx.fem.Function":
         return self.space.function(self.vector)
 
+    @one_thread()
     def marginal(self, *variables: str, bins: int = 64) -> tuple[list[Floats], Floats]:
         """On a product, for up to three variables: each one's bin edges, and the bins' means."""
         space, axes = self._product("marginal", variables)
@@ -85,6 +89,7 @@ class Density:
         edges = np.linspace(*space.bounds, bins + 1).T[axes]
         return list(edges), np.maximum(means, 0).transpose(np.argsort(np.argsort(axes)))
 
+    @one_thread()
     def marginal_function(self, variable: str) -> "dolfinx.fem.Function":
         """On a product, the marginal on the factor that has this variable; each rank has it all."""
         space, (axis,) = self._product("marginal_function", [variable])
@@ -101,6 +106,7 @@ class Density:
                 raise InputError(f'{key}: "{name}" is not a variable. {suggest(name, names)}')
         return self.space, list(map(names.index, variables))
 
+    @one_thread()
     def plot(self, axes: "Axes | None" = None) -> "Axes":
         """The density, or from 3D on its marginal on the first two variables."""
         from fpsolve.tasks.pictures import draw_density  # matplotlib is slow to import
