@@ -6,7 +6,7 @@ DEV := .conda/.dev-installed
 PARAVIEW := .conda-paraview/.installed
 PEERS := .venv-peers/.installed
 
-.PHONY: env demo test test-paraview lint benchmark benchmark-walls benchmark-products coefficients kramers accuracy clean
+.PHONY: env demo test test-paraview test-container lint benchmark benchmark-walls benchmark-products coefficients kramers accuracy clean
 
 # $(call create,PREFIX,FILE)
 define create
@@ -46,6 +46,15 @@ test: $(DEV)
 
 test-paraview: $(DEV) $(PARAVIEW)
 	PVPYTHON="$(CURDIR)/.conda-paraview/bin/pvpython" .conda/bin/python -m pytest -m paraview
+
+# The images stay in build/, and plain folders work on any file system.
+test-container: export CONTAINERS_STORAGE_CONF = $(CURDIR)/build/containers/storage.conf
+test-container: $(DEV)
+	mkdir -p build/containers
+	printf '[storage]\ndriver = "vfs"\ngraphroot = "%s/images"\nrunroot = "%s/run"\n' \
+		"$(CURDIR)/build/containers" "$(CURDIR)/build/containers" > "$$CONTAINERS_STORAGE_CONF"
+	tests/container/build.sh
+	.conda/bin/python -m pytest -m container
 
 lint: $(DEV)
 	.conda/bin/ruff check .
