@@ -8,7 +8,8 @@ for file in bin/python3.?? lib/libpython3.*.so.1.0 lib/libstdc++.so.6.* lib/libg
     "bin/$(uname -m)-conda-linux-gnu-strip" --strip-debug "$file"
 done
 rm -rf ./*-conda-linux-gnu bin/*-conda-linux-gnu-* lib/gcc libexec/gcc include lib/cmake \
-    lib/lib*san.so* share/doc share/info share/man share/locale share/gir-1.0
+    lib/lib*san.so* share/doc share/info share/man share/locale share/gir-1.0 \
+    etc/conda/test-files
 rm -f bin/fc-list  # it complains of a read-only home, and matplotlib has fonts of its own
 find . -name '*.a' -delete
 find lib/python3.*/site-packages -type d -name tests -prune -exec rm -rf {} +

@@ -1,11 +1,13 @@
 """A launcher of another MPI library is noticed, and a rank keeps to one thread."""
 
+import os
 import re
 import sys
 
 import pytest
 from helpers import launch
 
+from fpsolve.batch.console import print_table
 from fpsolve.batch.launcher import _launched
 
 ALLOCATION = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "16", "SLURM_PROCID": "0"}
@@ -63,3 +65,12 @@ def test_how_many_processes_were_started(monkeypatch, variables, count):
 def test_the_library_works_on_one_thread(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert launch(sys.executable, "-c", THREADS).stdout == "1\n"
+
+
+def test_open_mpis_pseudo_terminal_gets_plain_text(monkeypatch):
+    monkeypatch.setattr("os.environ", {"TERM": "xterm"} | open_mpi(2, 0))
+    ours, theirs = os.openpty()
+    with open(ours, "rb", buffering=0) as log, open(theirs, "w") as terminal:
+        monkeypatch.setattr("sys.stdout", terminal)
+        print_table([["time"], ["1"]])
+        assert b"\x1b" not in log.read(4096)

@@ -1,6 +1,7 @@
 """What rank 0 prints: a progress bar on a terminal, and plain lines in a batch log."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,7 +44,7 @@ def progress(shown: bool) -> Iterator[None]:
     if not shown:
         yield
         return
-    console, logger = Console(), logging.getLogger("fpsolve")
+    console, logger = _console(), logging.getLogger("fpsolve")
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_interactive)
     reporter = _Reporter(bar)
@@ -57,7 +58,7 @@ def progress(shown: bool) -> Iterator[None]:
 
 
 def print_table(rows: list[list[str]]) -> None:
-    console = Console(markup=False, highlight=False)
+    console = _console()
     if not console.is_terminal:
         console.width = 200
     table = Table(box=box.SIMPLE_HEAD if console.is_terminal else box.MARKDOWN)
@@ -66,3 +67,9 @@ def print_table(rows: list[list[str]]) -> None:
     for row in rows[1:]:
         table.add_row(*row)
     console.print(table)
+
+
+def _console() -> Console:
+    # Open MPI gives every rank a pseudo-terminal, even where its own output is a batch log.
+    terminal = False if "OMPI_COMM_WORLD_SIZE" in os.environ else None
+    return Console(markup=False, highlight=False, force_terminal=terminal)
