@@ -83,3 +83,18 @@ def test_a_signal_reaches_a_command_with_no_handler(start):
     job.stdout.readline()
     send(job, signal.SIGTERM)
     finish(job, 128 + signal.SIGTERM, timeout=10)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "number"), [((), signal.SIGUSR1), (TWO_RANKS, signal.SIGTERM)], ids=["one", "two"]
+)
+def test_a_stopped_run_is_resumed(start, folder, launcher, number):
+    out = f"{number.name}.out"
+    command = "fpsolve", "run", "demo.toml", "--set=particles.count=50000", "--out", out, "--resume"
+    job = start(*launcher, *command)
+    assert any("particles: " in line for line in job.stdout)
+    send(job, number)
+    finish(job, 75, timeout=20)
+    assert summary(folder / "work" / out)["status"] == "interrupted"
+    finish(start(*launcher, *command))
+    assert summary(folder / "work" / out)["status"] == "ok"

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
 
-PATIENCE = 180.0  # seconds to wait for another's compile, since that job may be suspended
+PATIENCE = 600.0  # seconds to wait for another's compile, since that job may be suspended
 CHECKSUM = hashlib.sha256().digest_size
 
 
