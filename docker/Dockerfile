@@ -17,7 +17,6 @@ RUN /opt/fpsolve/bin/python -m pip install --quiet --no-deps --no-build-isolatio
 
 FROM ${BASE}
 WORKDIR /work
-COPY --from=build /opt/fpsolve /opt/fpsolve
 # HOME is for a uid with no entry in /etc/passwd. Packages in a mounted home must not shadow ours.
 ENV PATH=/opt/fpsolve/bin:/usr/local/bin:/usr/bin:/bin \
     HOME=/tmp \
@@ -26,3 +25,4 @@ USER 1000:1000
 # Process 1 ignores any signal that it has no handler for, as Python has none while it starts.
 ENTRYPOINT ["/opt/fpsolve/bin/tini", "--"]
 CMD ["fpsolve", "--help"]
+COPY --from=build /opt/fpsolve /opt/fpsolve

@@ -15,14 +15,19 @@ LIBRARIES = "fpsolve fenics-dolfinx petsc4py mpi4py numpy scipy numba meshio"
 VECTOR_INSTRUCTIONS = ("sse4.2", "avx", "avx2", "fma", "avx512f", "neon", "sve")
 
 
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES.split()} | {
+        "python": platform.python_version()
+    }
+
+
 def information(comm: Comm) -> str:
     """Collective."""
     features = binding.get_host_cpu_features()
     vendor, release = MPI.get_vendor()
     with one_thread():
         threads = max((pool["num_threads"] for pool in threadpool_info()), default=1)
-    lines = {name: version(name) for name in LIBRARIES.split()} | {
-        "python": platform.python_version(),
+    lines = versions() | {
         "MPI library": f"{vendor} {'.'.join(map(str, release))}",
         "ranks": f"{comm.size}, on {len(set(comm.allgather(MPI.Get_processor_name())))} node(s)",
         "threads a rank": threads,
