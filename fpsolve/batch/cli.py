@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fpsolve.batch.launcher import start_mpi
 from fpsolve.batch.request import EXIT, Request
 from fpsolve.batch.signals import parse_duration, supervise
 from fpsolve.errors import InputError
@@ -198,9 +199,10 @@ def _request(
 
 
 def _finish(job: Callable[["Comm"], int], subject: str) -> None:
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+    start_mpi()
     from fpsolve.batch.job import guarded
 
-    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
     del sys.argv[1:]  # PETSc would read them as its own options
     raise typer.Exit(guarded(job, subject))
 
