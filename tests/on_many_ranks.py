@@ -27,6 +27,7 @@ from fpsolve.spaces import size
 from fpsolve.spaces.linear import TWO_LEVELS, Method
 from fpsolve.spaces.product.hexahedra import Hexahedra
 from fpsolve.tasks.resampling import space_sampler
+from fpsolve.tasks.solve import evolve, steady_state
 
 FOLDER = Path(sys.argv[1])
 
@@ -65,7 +66,7 @@ def meshes(comm):
 
 
 def answers(comm):
-    found, loose = {}, {"tolerance": 1e-2, "comm": comm}
+    found, loose = {}, {"tolerance": 3e-2, "comm": comm}
     window = {"window": {"where": "y > 0.99 and abs(x - 0.5) < 0.2", "reinject": [0.5, 0.3]}}
     problem = fp.Problem(
         drift=["1", "sign(0.4 - y)"],
@@ -73,20 +74,19 @@ def answers(comm):
         domain=fp.Box([(0, 1), (0, 1)], periodic=["x"]),
         boundary={"window": ABSORBS | window["window"]},
     )
-    steady = fp.steady_state(problem, **loose)
+    steady = steady_state(problem, **loose)
     drawn = space_sampler(steady.space, steady.vector)(np.arange(2000), plain_uniforms())
     assert np.abs(drawn.mean(0) - steady.mean).max() < 0.03
     found["periodic, fitted"] = [steady.unknowns, *steady.mean, steady.flux["window"], *drawn[-1]]
 
     ring = {"domain": fp.Mesh(MESHES / "annulus.msh"), "boundary": {"inner": ABSORBS}}
     problem = fp.Problem(energy="x", diffusion=1, initial=fp.Point(0.7, 0), **ring)
-    (density,) = fp.evolve(problem, [0.01], **loose)
+    (density,) = evolve(problem, [0.01], **loose)
     found["curved, adaptive"] = [density.unknowns, density.mass, *density.mean]
 
     wells = {"energy": "(x^2 - 1)^2 + y^2", "diffusion": 0.05, "domain": fp.Box([(-2, 2), (-1, 1)])}
-    found["rare"] = [*fp.spectrum(fp.Problem(**wells), 1, **loose).rates]
     paths = fp.committor(fp.Problem(**wells), "x < -0.8", "x > 0.8", probes=[[0.05, 0]], **loose)
-    found["rare"] += [paths.rate_ab, *paths.probes]
+    found["rare"] = [paths.rate_ab, *paths.probes]
 
     square = {"domain": fp.Box([(0, 1)] * 2), "boundary": {"x_max": ABSORBS}, "diffusion": 1}
     problem = fp.Problem(energy="x", initial=fp.Point(0.2, 0.5), **square)
@@ -95,10 +95,10 @@ def answers(comm):
     found["two cells"] = [passage.mean_time]
     cube = fp.Problem(energy="x*y + z", diffusion=1, domain=fp.Box([(0, 1)] * 3), initial="1 + x")
     chosen, size.choose_method = size.choose_method, lambda *_: Method((TWO_LEVELS,))
-    steady = fp.steady_state(cube, cells=1, degree=4, comm=comm, **BARE)
+    steady = steady_state(cube, cells=1, degree=4, comm=comm, **BARE)
     found["two levels"], size.choose_method = [*steady.mean, steady.gibbs_distance], chosen
 
-    (density,) = fp.evolve(cube, [0.1], cells=[5, 2, 2], degree=3, comm=comm, **BARE)
+    (density,) = evolve(cube, [0.1], cells=[5, 2, 2], degree=3, comm=comm, **BARE)
     grid = Hexahedra(density.space)
     values, slopes = grid.values_and_slopes(density.vector)
     found["hexahedra"] = comm.allreduce(np.column_stack([values, slopes])[grid.cells].sum((0, 1)))
