@@ -61,7 +61,7 @@ def look_beyond(equation: Equation, cut: Cut, duration: float, reach: float) -> 
         furthest.append(spans[masses.argmax()] * (masses.max() > 1))
         endless |= bool(
             np.isinf(rooms[axis, end])
-            and rises[-1] - rises[-25] < np.log(DISTANCES[-1] / DISTANCES[-25])
+            and rises[-1] < rises[-25] + np.log(DISTANCES[-1] / DISTANCES[-25])
         )
     return Beyond(np.array(factors), np.array(furthest), endless)
 
