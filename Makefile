@@ -23,6 +23,7 @@ env: $(ENV)
 
 $(ENV): .conda/.created pyproject.toml
 	.conda/bin/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	.conda/bin/python -m compileall -q fpsolve
 	touch $@
 
 $(DEV): $(ENV)

@@ -29,10 +29,10 @@ def test_known_answers(counter, key, answer):
 
 
 def normals(blocks, draw=0, seed=0):
-    out, bits = np.empty((blocks, 4 * BLOCK)), np.empty(2 * BLOCK, np.int64)
+    out, words = np.empty((blocks, 4 * BLOCK), np.float32), np.empty(4 * BLOCK, np.uint32)
     for block in range(blocks):
-        fill_normals(out[block], bits, block * BLOCK + np.arange(BLOCK), draw, seed)
-    return out.reshape(blocks, 4, BLOCK).swapaxes(0, 1).reshape(4, -1)
+        fill_normals(out[block], words, block * BLOCK + np.arange(BLOCK), draw, seed)
+    return out.reshape(blocks, 4, BLOCK).swapaxes(0, 1).reshape(4, -1).astype(float)
 
 
 def test_the_law_and_its_tails():
@@ -46,16 +46,24 @@ def test_the_law_and_its_tails():
         assert abs(seen - mean) < 4 * np.sqrt(mean)
 
 
-def test_the_transform_is_exact_out_to_its_last_value():
-    for radius_bits in (0, 1, 12345, 2**39, 2**40 - 1):
-        for angle_bits in (0, 2**21, 5_000_000, 2**23, 2**24 - 1):
+def test_the_transform_is_right_to_single_precision_out_to_its_last_value():
+    for radius_bits in (0, 1, 12345, 2**31, 2**39, 2**40 - 2**35):
+        for angle_bits in (0, 2**21, 5_000_000, 2**23, 13_000_000, 2**24 - 1):
             radius = math.sqrt(-2 * math.log((radius_bits + 0.5) / 2**40))
-            angle = 2 * math.pi * (angle_bits + 0.5) / 2**24
+            angle = 2 * math.pi * ((angle_bits + 0.5) / 2**24 - 1 / 8)
             found = normal_pair(np.uint64(radius_bits << 24 | angle_bits))
             assert found == pytest.approx(
-                (radius * math.cos(angle), radius * math.sin(angle)), abs=1e-14
+                (radius * math.cos(angle), radius * math.sin(angle)), abs=1e-6
             )
-    assert normal_pair(np.uint64(0))[0] > 7.5
+    assert math.hypot(*normal_pair(np.uint64(0))) > 7.5
+    assert math.hypot(*normal_pair(np.uint64(2**64 - 1))) < 1e-5
+
+
+def test_rounding_leaves_the_variance_right():
+    squares = numba.vectorize(["f8(u8)"])(lambda b: normal_pair(b)[0] ** 2 + normal_pair(b)[1] ** 2)
+    bits = np.random.default_rng(0).integers(2**64, size=10**6, dtype=np.uint64)
+    exact = -2 * np.log(((bits >> 24) + 0.5) / 2**40)
+    assert squares(bits).sum() == pytest.approx(exact.sum(), rel=1e-7)
 
 
 def test_slots_draws_seeds_and_neighbours_are_independent():

@@ -25,7 +25,7 @@ def read_heavy(path: Path, comm: Comm) -> Heavy:
         return {}
     try:
         slices = _slices(path, comm)
-    except Exception:
+    except (OSError, KeyError, ValueError, ElementTree.ParseError):
         slices = {}
     listed = [(name, rows.shape[1:], rows.dtype) for name, rows in slices.items()]
     if any(theirs != listed for theirs in comm.allgather(listed)):
@@ -60,7 +60,7 @@ def _slices(path: Path, comm: Comm) -> Heavy:
     for name in filter(None, map(_name, ElementTree.parse(path).iter("DataItem"))):
         file, inner = name.split(":")
         with h5py.File(path.resolve().parent / file, "r") as data:
-            if (array := data[inner]).ndim and array.dtype.kind in "iuf" and array.itemsize <= 8:
+            if (array := data[inner]).ndim and array.dtype.kind in "iuf":
                 mine = share(len(array), comm)
                 rows = array[mine.start : mine.stop]
                 found[name] = rows.astype(float if rows.dtype.kind == "f" else np.int64, copy=False)

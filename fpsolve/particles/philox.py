@@ -7,16 +7,26 @@ do not depend on how the particles are shared out.
 import math
 
 import numpy as np
-from numpy import uint32, uint64
+from numpy import float32, int32, uint32, uint64
+from numpy.typing import NDArray
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.compiling.jit import cached
-from fpsolve.particles.vectormath import OPTIONS, inline, log_of_normal_number, sin_cos_of_turns
+from fpsolve.particles.vectormath import (
+    ATANH_SERIES,
+    COS_SERIES,
+    OPTIONS,
+    SIN_SERIES,
+    inline,
+    polynomial,
+    reinterpret,
+)
 
 BLOCK = 256  # particles that are stepped together: their arrays stay in the first-level cache
 MOST_PARTICLES = 2**40  # the counter's bits above these number the stream
 LOW, HALF = uint64(0xFFFFFFFF), uint64(32)
-RADIUS_BITS, ANGLE_BITS = 40, 24  # of each 64; the tails are whole out to 7.5 standard deviations
+ATANH, SIN, COS = (tuple(float32(each[-5:])) for each in (ATANH_SERIES, SIN_SERIES, COS_SERIES))
+ROOT_HALF_BITS = float32(math.sqrt(0.5)).view(int32)
 
 
 @inline
@@ -40,23 +50,44 @@ def uniform(bits: np.uint64) -> float:
 
 
 @inline
-def normal_pair(bits: np.uint64) -> tuple[float, float]:
-    """The Box-Muller transform."""
-    uniform = (np.int64(bits >> uint64(ANGLE_BITS)) + 0.5) * 2.0**-RADIUS_BITS
-    turns = (np.int32(uint32(bits) & uint32(2**ANGLE_BITS - 1)) + 0.5) * 2.0**-ANGLE_BITS
-    radius = math.sqrt(-2 * log_of_normal_number(uniform))
-    sine, cosine = sin_cos_of_turns(turns)
+def _box_muller(high: np.uint32, low: np.uint32) -> tuple[np.float32, np.float32]:
+    """The radius has 40 bits, so the tails are whole out to 7.5 standard deviations.
+
+    Single precision fills twice the lanes. Its rounding changes the variance by under 1e-7.
+    """
+    fine = (float32(int32(low >> uint32(24))) + float32(0.5)) * float32(2.0**-40)
+    word = reinterpret(float32(high) * float32(2.0**-32) + fine)
+    exponent = int32(word - ROOT_HALF_BITS) >> int32(23)
+    mantissa = reinterpret(int32(word - (exponent << 23)))
+    s = (mantissa - float32(1)) / (mantissa + float32(1))
+    logarithm = float32(int32(exponent)) * float32(math.log(2)) + s * polynomial(ATANH, s * s)
+    radius = np.sqrt(float32(-2) * logarithm)
+    # 22 bits give an angle within a quadrant, and two more the quadrant.
+    turns = (float32(int32(low & 0x3FFFFF)) + float32(0.5 - 2**21)) * float32(2.0**-24)
+    sine, cosine = turns * polynomial(SIN, turns * turns), polynomial(COS, turns * turns)
+    sine, cosine = (cosine, -sine) if low & (1 << 22) else (sine, cosine)
+    radius = -radius if low & (1 << 23) else radius
     return radius * cosine, radius * sine
 
 
+@inline
+def normal_pair(bits: np.uint64) -> tuple[float, float]:
+    first, second = _box_muller(uint32(bits >> HALF), uint32(bits))
+    return np.float64(first), np.float64(second)
+
+
 @cached(**OPTIONS)
-def fill_normals(normals: Floats, bits: Ints, numbers: Ints, draw: int, seed: int) -> None:
-    """Four normals for each particle of a block, as (4 * BLOCK,); `bits` is scratch."""
-    # Two plain loops vectorise better than one.
+def fill_normals(
+    normals: NDArray[np.float32], words: NDArray[np.uint32], numbers: Ints, draw: int, seed: int
+) -> None:
+    """Four normals for each particle of a block, as (4 * BLOCK,); `words` is as much scratch."""
+    # Two plain loops vectorise better than one, and only the second is all in 32 bits.
     for i in range(BLOCK):
-        bits[i], bits[BLOCK + i] = philox(numbers[i], draw, seed)
+        first, second = philox(numbers[i], draw, seed)
+        words[i], words[BLOCK + i] = first >> HALF, second >> HALF
+        words[2 * BLOCK + i], words[3 * BLOCK + i] = first, second
     for i in range(2 * BLOCK):
-        normals[i], normals[2 * BLOCK + i] = normal_pair(uint64(bits[i]))
+        normals[i], normals[2 * BLOCK + i] = _box_muller(words[i], words[2 * BLOCK + i])
 
 
 @cached(**OPTIONS)

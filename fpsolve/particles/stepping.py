@@ -66,9 +66,9 @@ def advance(
     noise, root = math.sqrt(2 * motion.diffusivity * length), math.sqrt(length / merged)
     x, new, base, kicks = _aligned(dim), _aligned(dim), _aligned(dim), _aligned(dim)
     found, contacts = _aligned(len(motion.factor) + dim + 1), _aligned(FOOT + dim)
-    work, normals = _aligned(max(4, len(exits.rates) + 1) + 2 * dim), _aligned(4).reshape(-1)
-    bits, numbers = _aligned(2).reshape(-1).view(np.int64), _aligned(1).reshape(-1).view(np.int64)
-    kicked_first = _aligned(dim)
+    work, kicked_first = _aligned(max(4, len(exits.rates) + 1) + 2 * dim), _aligned(dim)
+    normals, numbers = _aligned(2).ravel().view(np.float32), _aligned(1).ravel().view(np.int64)
+    words = _aligned(2).ravel().view(np.uint32)
     factor, nothing, hazards = found[dim + 1 :], found[:0], _aligned(1)[0]
     in_box = not len(walls.facets) and not len(parts.places)
     slant = nothing if motion.isotropic or (motion.diagonal and in_box) else factor
@@ -91,7 +91,7 @@ def advance(
             for piece in range(merged):
                 for axis in range(dim):
                     if draw % 4 == 0 or draw == first_draw:
-                        fill_normals(normals, bits, numbers, draw // 4, seed)
+                        fill_normals(normals, words, numbers, draw // 4, seed)
                     offset, draw = np.uint64(draw % 4 * BLOCK), draw + 1
                     if motion.diagonal:
                         source, scale = (

@@ -29,9 +29,10 @@ ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
 @intrinsic
-def _reinterpret(_context: Any, value: Any) -> Any:
+def reinterpret(_context: Any, value: Any) -> Any:
     """The bits of a float as an integer, or the reverse."""
-    result = types.int64 if value == types.float64 else types.float64
+    kind = "int" if isinstance(value, types.Float) else "float"
+    result = getattr(types, f"{kind}{value.bitwidth}")
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(result))
@@ -40,7 +41,7 @@ def _reinterpret(_context: Any, value: Any) -> Any:
 
 
 @inline
-def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+def polynomial(coefficients: tuple[Any, ...], x: Any) -> Any:
     result = coefficients[0]
     for coefficient in coefficients[1:]:
         result = result * x + coefficient
@@ -54,46 +55,46 @@ def exp(x: float) -> float:
     shifted = x * (1 / math.log(2)) + 1.5 * 2.0**52
     n = shifted - 1.5 * 2.0**52
     rest = x - n * LN2_HIGH - n * LN2_LOW
-    result = _polynomial(EXP_SERIES, rest) * _reinterpret((_reinterpret(shifted) + 1023) << 52)
+    result = polynomial(EXP_SERIES, rest) * reinterpret((reinterpret(shifted) + 1023) << 52)
     return 0.0 if x < -708.0 else math.inf if x > 709.4 else result
 
 
 @inline
-def log_of_normal_number(x: float) -> float:
-    exponent = (_reinterpret(x) - ROOT_HALF_BITS) >> 52
-    mantissa = _reinterpret(_reinterpret(x) - (exponent << 52))  # from sqrt(1/2) to sqrt(2)
+def _log_of_normal_number(x: float) -> float:
+    exponent = (reinterpret(x) - ROOT_HALF_BITS) >> 52
+    mantissa = reinterpret(reinterpret(x) - (exponent << 52))  # from sqrt(1/2) to sqrt(2)
     s = (mantissa - 1) / (mantissa + 1)
-    return np.int32(exponent) * math.log(2) + s * _polynomial(ATANH_SERIES, s * s)
+    return np.int32(exponent) * math.log(2) + s * polynomial(ATANH_SERIES, s * s)
 
 
 @inline
 def log(x: float) -> float:
     tiny = x < 1e-300
-    result = log_of_normal_number(x * 2.0**100 if tiny else x) - tiny * (100 * math.log(2))
+    result = _log_of_normal_number(x * 2.0**100 if tiny else x) - tiny * (100 * math.log(2))
     special = -math.inf if x == 0 else x if x > 0 else math.nan
     return result if (x > 0) & (x < math.inf) else special
 
 
 @inline
-def sin_cos_of_turns(turns: float) -> tuple[float, float]:
+def _sin_cos_of_turns(turns: float) -> tuple[float, float]:
     """The sine and cosine of 2 pi `turns`."""
     quarters = np.rint(4 * turns)
     rest = turns - quarters / 4
-    sine = rest * _polynomial(SIN_SERIES, rest * rest)
-    cosine = _polynomial(COS_SERIES, rest * rest)
-    quadrant = _reinterpret(quarters + 1.5 * 2.0**52)
+    sine = rest * polynomial(SIN_SERIES, rest * rest)
+    cosine = polynomial(COS_SERIES, rest * rest)
+    quadrant = reinterpret(quarters + 1.5 * 2.0**52)
     sine, cosine = (cosine, -sine) if quadrant & 1 else (sine, cosine)
     return (-sine, -cosine) if quadrant & 2 else (sine, cosine)
 
 
 @inline
 def sin(x: float) -> float:
-    return sin_cos_of_turns(x * (0.5 / math.pi))[0]
+    return _sin_cos_of_turns(x * (0.5 / math.pi))[0]
 
 
 @inline
 def cos(x: float) -> float:
-    return sin_cos_of_turns(x * (0.5 / math.pi))[1]
+    return _sin_cos_of_turns(x * (0.5 / math.pi))[1]
 
 
 @inline
@@ -104,5 +105,5 @@ def cosh(x: float) -> float:
 
 @inline
 def tanh(x: float) -> float:
-    series = x * _polynomial((-17 / 315, 2 / 15, -1 / 3, 1.0), x * x)
+    series = x * polynomial((-17 / 315, 2 / 15, -1 / 3, 1.0), x * x)
     return series if abs(x) < 0.02 else 1 - 2 / (exp(2 * x) + 1)
