@@ -2,7 +2,6 @@
 
 import tomllib
 from collections.abc import Sequence
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import tomli_w
 
 from fpsolve.batch import schema
 from fpsolve.batch.equation_tasks import TASKS, EquationTasks
-from fpsolve.batch.inputs import Data, file_keys
+from fpsolve.batch.inputs import Data, copy_tables, file_keys
 from fpsolve.batch.studies import STUDIES, check_studies
 from fpsolve.errors import InputError, shorten
 from fpsolve.parallel import Comm, on_root
@@ -29,7 +28,7 @@ def read_case(path: Path, comm: Comm) -> Data:
 
 def with_settings(data: Data, settings: Sequence[str]) -> Data:
     """A copy with each of them applied, and its keys checked."""
-    data = deepcopy(data)
+    data = copy_tables(data)
     for assignment in settings:
         _assign(data, assignment)
     schema.check_keys(data)
@@ -40,7 +39,7 @@ class Case:
     """It has `tasks` on an equation, or `studies` of a model, or both."""
 
     def __init__(self, path: Path, data: Data, memory: str | None, comm: Comm) -> None:
-        self.path, self.comm, data = path, comm, deepcopy(data)
+        self.path, self.comm, data = path, comm, copy_tables(data)
         self.file = file = schema.check_keys(data)
         given = {name for name in (*TASKS, *STUDIES) if getattr(file, name) is not None}
         if not given:

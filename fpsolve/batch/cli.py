@@ -1,5 +1,6 @@
 """The command line. Commands import what they need, so that --help is quick."""
 
+import gc
 import io
 import os
 import sys
@@ -78,6 +79,7 @@ def run(
         from fpsolve.batch.case import read_case
         from fpsolve.batch.run import run as run_case
 
+        _imported()
         with console.progress(comm.rank == 0):
             summary, tables = run_case(request, read_case(case, comm), comm, began)
         if comm.rank == 0:
@@ -118,6 +120,7 @@ def sweep(
     def job(comm: "Comm") -> int:
         from fpsolve.batch.sweep import run_sweep
 
+        _imported()
         return run_sweep(request, vary, ranks_each, shard, comm)
 
     _finish(job, str(case))
@@ -204,12 +207,21 @@ def _finish(job: Callable[["Comm"], int], subject: str) -> None:
     from fpsolve.batch.job import guarded
 
     del sys.argv[1:]  # PETSc would read them as its own options
-    raise typer.Exit(guarded(job, subject))
+    status = guarded(job, subject)
+    gc.freeze()  # a search for cycles at the exit would take a sixth of a small run
+    raise typer.Exit(status)
+
+
+def _imported() -> None:
+    """Modules make many objects and no garbage, so the collector is off while they load."""
+    gc.freeze()
+    gc.enable()
 
 
 def main() -> None:
     # Set before BLAS loads, this saves it from starting threads that would only be idle.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    gc.disable()
     if any(os.environ.get(name, "0") != "0" for name in RANK_VARIABLES):
         sys.stdout = sys.stderr = io.StringIO()  # help and usage errors come from rank 0 alone
     app()

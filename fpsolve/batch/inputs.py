@@ -6,7 +6,6 @@ import shutil
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import itemgetter
@@ -40,6 +39,13 @@ def file_keys(case: Data) -> list[tuple[Data, str]]:
     return [(table, key) for table, key in places if isinstance(table.get(key), str)]
 
 
+def copy_tables(value: Any) -> Any:
+    """Lists of numbers, which may be long and are never changed, are shared."""
+    if isinstance(value, dict):
+        return {key: copy_tables(each) for key, each in value.items()}
+    return list(map(copy_tables, value)) if _has_tables(value) else value
+
+
 @dataclass(frozen=True)
 class Identity:
     """What makes two runs the same, wherever their files lie.
@@ -48,13 +54,14 @@ class Identity:
     """
 
     case: str
+    digest: str  # of the case, and so of its files
     hashes: dict[str, str]  # SHA-256, by the copy's path
     sources: dict[str, Path]
 
     @classmethod
     def of(cls, data: Data, folder: Path) -> "Identity":
         """A file that cannot be read is left out, for its reader to say why."""
-        data, hashes, sources = deepcopy(data), dict[str, str](), dict[str, Path]()
+        data, hashes, sources = copy_tables(data), dict[str, str](), dict[str, Path]()
         for table, key in file_keys(data):
             files = [Path(os.path.abspath(each)) for each in _with_companions(folder / table[key])]
             with suppress(OSError, ValueError):
@@ -65,13 +72,10 @@ class Identity:
                 table[key] = copies[files[0]]
                 hashes |= {copies[file]: own[file] for file in own}
                 sources |= {copies[file]: file for file in own}
-        return cls(tomli_w.dumps(data), hashes, sources)
-
-    @property
-    def digest(self) -> str:
-        """Of the case, and so of its files."""
-        leaves = sorted(_leaves(tomllib.loads(self.case)), key=itemgetter(0))
-        return hashlib.sha256(repr(leaves).encode()).hexdigest()
+        leaves = repr(sorted(_leaves(data), key=itemgetter(0)))
+        return cls(
+            tomli_w.dumps(data), hashlib.sha256(leaves.encode()).hexdigest(), hashes, sources
+        )
 
     def change_from(self, case: str) -> str | None:
         """In words, the first difference from an earlier one's case."""
@@ -126,8 +130,12 @@ def _with_companions(path: Path) -> list[Path]:
     return list(dict.fromkeys([path, *filter(os.path.isfile, others)]))
 
 
+def _has_tables(value: Any) -> bool:
+    return isinstance(value, list) and dict in map(type, value)
+
+
 def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, list) and any(isinstance(each, dict) for each in value):
+    if _has_tables(value):
         value = dict(enumerate(value))
     if isinstance(value, dict) and value:
         for name, each in value.items():

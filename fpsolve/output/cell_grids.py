@@ -46,8 +46,8 @@ class LagrangeGrid:
     def piece(self, density: Density) -> Piece:
         space, vector = self._space, density.vector
         values = self._at_nodes(space.values(vector, self.nodes))
-        current = self._averaged(space.current(vector, self.nodes, density.time or 0.0))
-        data = _arrays(density, self._points, values, current)
+        slopes = self._averaged(space.slopes(space.numbering.gather(vector), self.nodes))
+        data = _arrays(density, self._points, values, slopes)
         return Piece(self._points, LAGRANGE[space.partition.dim], self._cells, data)
 
     def sampled(self, arrays: Mapping[str, Floats]) -> Piece:
@@ -86,9 +86,7 @@ def histogram(binned: Binned) -> Piece:
 
 
 def hexahedra(grid: Hexahedra, density: Density) -> Piece:
-    values, slopes = grid.values_and_slopes(density.vector)
-    current = density.setting.equation.at(density.time or 0.0).current(grid.points, values, slopes)
-    data = _arrays(density, grid.points, values, current)
+    data = _arrays(density, grid.points, *grid.values_and_slopes(density.vector))
     return Piece(grid.points, "VTK_LAGRANGE_HEXAHEDRON", grid.cells, data)
 
 
@@ -112,7 +110,8 @@ def points(places: Floats, data: dict[str, Floats]) -> Piece:
     return Piece(places[:, :3], "vertex", np.arange(len(places))[:, None], data)
 
 
-def _arrays(density: Density, at: Floats, values: Floats, current: Floats) -> dict[str, Floats]:
+def _arrays(density: Density, at: Floats, values: Floats, slopes: Floats) -> dict[str, Floats]:
+    current = density.setting.equation.at(density.time or 0.0).current(at, values, slopes)
     data = {"density": np.maximum(values, 0), "current": current}
     if (gibbs := density.gibbs()) is not None:
         data["gibbs"] = np.nan_to_num(gibbs(at))

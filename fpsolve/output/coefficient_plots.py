@@ -3,14 +3,15 @@
 from matplotlib.figure import Figure
 
 from fpsolve.learning.coefficient import Coefficient
+from fpsolve.output.figures import panels
 
 
 def coefficient_figures(found: Coefficient) -> list[tuple[str, Figure]]:
     """Each with its caption. An exact coefficient has none."""
     if (curve := found.curve) is None:
         return []
-    figure = Figure((7, 3.6), layout="constrained")
-    axes, limit = figure.subplots(), f"λ = {found.value:.4f}, with m = {found.multiplicity}"
+    figure, ((axes,),) = panels(7, 3.6)
+    limit = f"λ = {found.value:.4f}, with m = {found.multiplicity}"
     axes.axhspan(found.value - found.uncertainty, found.value + found.uncertainty, color="0.88")
     axes.axhline(found.value, color="grey", linestyle=":", label=limit)
     axes.errorbar(curve.log_n, curve.slope, curve.error, fmt=".", label="measured")

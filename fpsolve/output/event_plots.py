@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from fpsolve.output.plots import WIDTH
+from fpsolve.output.figures import add_bar, panels
 from fpsolve.output.results import KeptExits, Results
 from fpsolve.tasks.events import Passage
 from fpsolve.tasks.pictures import Picture, curve, image
@@ -32,9 +32,7 @@ def event_figures(results: Results) -> list[tuple[str, Figure]]:
 
 
 def _fields(pictures: dict[str, Picture]) -> Figure:
-    width = min(4.5, WIDTH / len(pictures))
-    figure = Figure((width * len(pictures), 0.8 * width + 0.7), layout="constrained")
-    row = figure.subplots(1, len(pictures), squeeze=False)[0]
+    figure, (row,) = panels(4.5, 4, len(pictures), bars=True)
     for axes, (title, picture) in zip(row, pictures.items(), strict=True):
         axes.set_title(title, parse_math=False)
         values = picture.values[np.isfinite(picture.values)]
@@ -48,13 +46,13 @@ def _fields(pictures: dict[str, Picture]) -> Figure:
             shown = image(
                 picture, axes, highest, -highest * (values.min(initial=0) < -highest / 100)
             )
-            figure.colorbar(shown, ax=axes, location="bottom", shrink=0.9, aspect=15)
+            add_bar(figure, axes, shown)
     return figure
 
 
 def _times(exits: KeptExits, solved: float | None) -> Figure:
-    figure, (times, _, fates) = Figure((7, 3.2), layout="constrained"), exits.sample
-    axes, edges = figure.subplots(), np.linspace(0, np.quantile(times, 0.99) or 1, 51)
+    (figure, ((axes,),)), (times, _, fates) = panels(7, 3.2), exits.sample
+    edges = np.linspace(0, np.quantile(times, 0.99) or 1, 51)
     for number, name in list(enumerate(exits.record["splitting"]))[:8]:
         counts = np.histogram(times[fates == number], edges)[0]
         axes.stairs(

@@ -3,22 +3,22 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fpsolve.output.plots import WIDTH
+from fpsolve.output.figures import panels
 from fpsolve.tasks.generalization import Generalization
 from fpsolve.tasks.posterior import Posterior
 
 
 def learning_figures(found: Posterior | Generalization) -> list[tuple[str, Figure]]:
     """Each with its caption."""
-    figure = Figure((7, 3.2), layout="constrained")
+    figure, ((axes,),) = panels(7, 3.2)
     if isinstance(found, Generalization):
-        draw_histograms(figure.subplots(), found)
+        draw_histograms(axes, found)
         return [("The law of n G_n at each n, with its mean", figure)]
     figures = [("The posterior's marginals", _marginals(found))]
     section = found.predictive.record
     if len(values := section["values"]) < 2:
         return figures
-    axes, caption = figure.subplots(), "The predictive distribution"
+    caption = "The predictive distribution"
     if "mean" in section:
         mean, std = section["mean"], section["std"]
         axes.fill_between(values, mean - 2 * std, mean + 2 * std, alpha=0.2)
@@ -43,9 +43,7 @@ def draw_histograms(axes: Axes, found: Generalization) -> None:
 
 
 def _marginals(found: Posterior) -> Figure:
-    count = len(found.variables)
-    figure = Figure((min(WIDTH, 3.6 * count), 2.8), layout="constrained")
-    row = figure.subplots(1, count, squeeze=False)[0]
+    figure, (row,) = panels(3.6, 2.8, len(found.variables))
     for axes, name, (edges, density) in zip(row, found.variables, found.marginals, strict=True):
         axes.stairs(density, edges, fill=True, alpha=0.6)
         axes.set_xlabel(name)

@@ -5,16 +5,15 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fpsolve.arrays import spread
+from fpsolve.output.figures import WIDTH, add_bar, panels
 from fpsolve.output.results import Frame, Results
 from fpsolve.tasks.density import Density
 from fpsolve.tasks.pictures import PICTURES, AnyPicture, curve, image
 
-WIDTH = 11.0  # inches
 MOST_WALLS = 8
 
 
@@ -88,25 +87,20 @@ def _pairs(frame: Frame, picture: AnyPicture) -> Figure:
 
 
 def _images(shown: list[tuple[Frame, AnyPicture]], validated: bool) -> Figure:
-    width = min(3.6, WIDTH / len(shown))
-    figure = Figure(
-        (width * len(shown), 0.85 * width * (1 + validated) + 0.8), layout="constrained"
-    )
-    grid = figure.subplots(1 + validated, len(shown), squeeze=False)
+    figure, grid = panels(3.6, 3.4, len(shown), 1 + validated, bars=True)
     for column, (frame, picture) in zip(grid.T, shown, strict=True):
         highest = float(np.nanmax(picture.marginal(0, 1), initial=0)) or None
         drawn = image(picture, column[0], highest)
         column[0].set_title(frame.label)
         if beside := _histogram(frame):
             image(beside, column[1], highest)
-        figure.colorbar(drawn, ax=column, location="bottom", shrink=0.9, aspect=15)
+        add_bar(figure, column[0], drawn)
     return figure
 
 
 def _marginals(shown: list[tuple[Frame, AnyPicture]]) -> Figure:
     variables = shown[0][1].variables
-    figure = Figure((min(WIDTH, 3 + 4 * len(variables)), 3.4), layout="constrained")
-    row: list[Axes] = list(figure.subplots(1, len(variables), squeeze=False)[0])
+    figure, (row,) = panels(4 + 3 / len(variables), 3.4, len(variables))
     for axis, axes in enumerate(row):
         for frame, picture in shown:
             (line,) = axes.plot(*curve(picture, axis), label=frame.label, linewidth=1.2)
@@ -119,8 +113,7 @@ def _marginals(shown: list[tuple[Frame, AnyPicture]]) -> Figure:
 
 
 def _approach(densities: list[Density]) -> Figure:
-    figure = Figure((7, 3.2), layout="constrained")
-    axes = figure.subplots()
+    figure, ((axes,),) = panels(7, 3.2)
     times = np.array([density.time for density in densities])
     distances = np.array([density.gibbs_distance for density in densities])
     errors = np.array([density.error_estimate for density in densities])
@@ -148,8 +141,7 @@ def _ledger(results: Results) -> Figure:
         list(main[0]["absorbed"])[:MOST_WALLS],
     )
     flows = bool(names) and not results.alone
-    figure = Figure((WIDTH if flows else 6, 3.4), layout="constrained")
-    row: list[Axes] = list(figure.subplots(1, 1 + flows, squeeze=False)[0])
+    figure, (row,) = panels(5.5 if flows else 7, 3.2, 1 + flows)
 
     def draw(label: str, pick: Callable[[dict[str, Any]], float]) -> Line2D:
         marker = "+" if len(times) < 10 else ""

@@ -1,12 +1,10 @@
 """report.html: one file that needs nothing else."""
 
 import base64
-import io
 from html import escape
 
-from matplotlib.figure import Figure
-
 from fpsolve.output.event_plots import event_figures
+from fpsolve.output.figures import as_png
 from fpsolve.output.plots import figures
 from fpsolve.output.results import Results
 from fpsolve.output.summary import tables, verdict
@@ -64,9 +62,3 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 def image(caption: str, png: bytes) -> str:
     source = "data:image/png;base64," + base64.b64encode(png).decode()
     return f'<img alt="{escape(caption)}" src="{source}">'
-
-
-def as_png(figure: Figure) -> bytes:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=100)
-    return png.getvalue()

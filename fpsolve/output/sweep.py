@@ -43,6 +43,7 @@ class Member:
 
 def sweep_files(title: str, members: list[Member]) -> dict[str, bytes]:
     from fpsolve.output import report  # matplotlib is slow to import
+    from fpsolve.output.figures import as_png
 
     numbers = [member.numbers for member in members]
     columns = list(
@@ -50,7 +51,7 @@ def sweep_files(title: str, members: list[Member]) -> dict[str, bytes]:
     )
     plotted = [name for kind in PLOTTED for name in columns if re.fullmatch(kind, name, re.DOTALL)]
     plotted = [name for name in plotted if any(own.get(name) is not None for own in numbers)]
-    picture = report.as_png(_plot(members, numbers, plotted[:MOST_PANELS]))
+    picture = as_png(_plot(members, numbers, plotted[:MOST_PANELS]))
 
     def rows(shown: list[str], digits: str) -> list[list[str]]:
         found = [["member", *members[0].values, "status", *shown, "folder", "message"]]

@@ -25,7 +25,9 @@ from fpsolve.particles.vectormath import (
 BLOCK = 256  # particles that are stepped together: their arrays stay in the first-level cache
 MOST_PARTICLES = 2**40  # the counter's bits above these number the stream
 LOW, HALF = uint64(0xFFFFFFFF), uint64(32)
-ATANH, SIN, COS = (tuple(float32(each[-5:])) for each in (ATANH_SERIES, SIN_SERIES, COS_SERIES))
+ATANH, SIN, COS = (
+    tuple(map(float32, each[-5:])) for each in (ATANH_SERIES, SIN_SERIES, COS_SERIES)
+)
 ROOT_HALF_BITS = float32(math.sqrt(0.5)).view(int32)
 
 

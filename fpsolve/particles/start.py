@@ -34,7 +34,7 @@ def normal_sampler(law: Normal, region: Region) -> Sampler | None:
     """None if too much of the law is outside the domain for this to be quick."""
 
     def propose(uniforms: Floats) -> tuple[Floats, Bools]:
-        points = law.mean + np.matvec(law.factor, ndtri(uniforms[:, : law.dim]))
+        points = law.mean + np.einsum("ij,nj->ni", law.factor, ndtri(uniforms[:, : law.dim]))
         points = region.wrap(points) if region.periodic else points
         return points, region.contains(points)
 

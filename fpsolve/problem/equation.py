@@ -117,8 +117,11 @@ class Equation:
 
     def current(self, points: Floats, values: Floats, slopes: Floats) -> Floats:
         """J = v q - D grad q, with v taken as zero where it is singular."""
-        carried = np.nan_to_num(self.velocity(points), posinf=0, neginf=0) * values[..., None]
-        return carried - np.nan_to_num(np.matvec(self.diffusion(points), slopes))
+        velocity = self.velocity(points)
+        carried = np.where(np.isfinite(velocity), velocity, 0) * values[..., None]
+        if self.isotropic is not None:
+            return carried - self.isotropic * slopes
+        return carried - np.nan_to_num(np.einsum("...ij,...j", self.diffusion(points), slopes))
 
     def diffusivities(self, points: Floats) -> Floats:
         """D's diagonal, averaged over the points at which it is finite."""

@@ -288,7 +288,7 @@ class Formula:
         self, roots: list[int], axes: Sequence[Interval], known: Mapping[int, Interval]
     ) -> list[Interval]:
         def constant(value: float) -> Interval:
-            return np.asarray(value), np.asarray(value)
+            return (same := np.asarray(value)), same
 
         def apply(name: str, arguments: list[Interval]) -> Interval:
             low, high = self.graph.operations[name].bounds(*arguments)

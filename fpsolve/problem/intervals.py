@@ -28,7 +28,11 @@ def monotone(function: Field, lower: float = -np.inf, upper: float = np.inf) -> 
 
 def at_corners(function: Callable[[Floats, Floats], Floats]) -> Rule:
     """The rule for a function that is monotone in each of its two arguments."""
-    return lambda a, b: hull(*(function(x, y) for x in a for y in b))
+
+    def ends(a: Interval) -> tuple[Floats, ...]:
+        return a[:1] if a[0] is a[1] else a
+
+    return lambda a, b: hull(*(function(x, y) for x in ends(a) for y in ends(b)))
 
 
 def absolute(a: Interval) -> Interval:

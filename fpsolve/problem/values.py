@@ -20,7 +20,7 @@ def number(value: Any, key: str, parameters: Parameters | None = None) -> float:
     if isinstance(value, str):
         formula = Formula.parse(value, (), parameters or {}, key)
         value = formula.graph.constants[formula.root]
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if isinstance(value, bool) or not isinstance(value, (float, Real)):
         raise InputError(f"{key}: expected a number, not {shorten(repr(value))}.")
     if not abs(value) <= sys.float_info.max:  # type: ignore[operator]
         raise InputError(f"{key}: expected a finite number, not {shorten(str(value))}.")
@@ -53,7 +53,7 @@ def integer(value: Any, key: str, least: int, most: int) -> int:
 def is_list(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim > 0
-    return isinstance(value, Sequence) and not isinstance(value, str)
+    return isinstance(value, (list, Sequence)) and not isinstance(value, str)
 
 
 def vector(

@@ -54,9 +54,9 @@ class Subcells:
         partition = self.space.partition
         counts = np.zeros(len(partition.cells) * self.per_cell, np.int64)
         most = max(partition.comm.allgather(len(points)))
-        for batch in batches(most, 1, 1_000_000):
+        for batch in batches(most, 1, 2**15):
             found = self.locate(partition.deliver(points[batch]))
-            counts += np.bincount(found[found >= 0], minlength=len(counts))
+            np.add.at(counts, found[found >= 0], 1)
         return counts
 
     def locate(self, points: Floats) -> Ints:

@@ -166,13 +166,9 @@ class MeshSpace(Space):
             slopes[numbers] = transform(local, inverses)
         return slopes
 
-    def current(self, vector: Floats, reference: Floats, time: float = 0.0) -> Floats:
-        points, equation = self.partition.cells.points(reference), self.equation.at(time)
-        slopes = self.slopes(self.numbering.gather(vector), reference)
-        return equation.current(points, self.values(vector, reference), slopes)
-
     def mean_velocity(self, vector: Floats) -> Floats:
-        current = self.current(vector, self.element.points)
+        slopes = self.slopes(self.numbering.gather(vector), self.element.points)
+        current = self.equation.current(self.points, self.values(vector), slopes)
         return total(self.comm, np.tensordot(self.weights, current, 2))
 
     def integral(self, values: Floats) -> float:

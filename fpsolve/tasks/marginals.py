@@ -78,15 +78,17 @@ def grid_counts(
 ) -> list[Floats]:
     """Histograms on some axes, with so many bins along each, of the points in a window."""
     counts = [np.zeros((bins,) * len(axes)) for axes, bins in views.items()]
-    for batch in batches(len(points), len(window), 500_000):
-        position = (points[batch].T - window[:, :1]) * (finest / np.ptp(window, axis=1))[:, None]
+    for batch in batches(len(points), len(window), 100_000):
+        position = (points[batch].T.copy() - window[:, :1]) * (finest / np.ptp(window, axis=1))[
+            :, None
+        ]
         inside = ((position >= 0) & (position <= finest)).all(0)
         steps = np.minimum(np.compress(inside, position, axis=1).astype(int), finest - 1)
         for axes, own in zip(views, counts, strict=True):
             cells = 0
             for axis in axes:
                 cells = cells * len(own) + steps[axis] // (finest // len(own))
-            own += np.bincount(cells, minlength=own.size).reshape(own.shape)
+            np.add.at(own.reshape(-1), cells, 1.0)
     return counts
 
 
