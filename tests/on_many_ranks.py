@@ -23,10 +23,12 @@ from fpsolve.meshing.sharing import balanced, from_rows, spread
 from fpsolve.particles.start import plain_uniforms
 from fpsolve.problem.formula import Formula
 from fpsolve.solvers.marking import refine_to_goal
+from fpsolve.solvers.preparation import Preparation
 from fpsolve.spaces import size
 from fpsolve.spaces.linear import TWO_LEVELS, Method
 from fpsolve.spaces.product.hexahedra import Hexahedra
 from fpsolve.tasks.resampling import space_sampler
+from fpsolve.tasks.setting import Setting
 from fpsolve.tasks.solve import evolve, steady_state
 
 FOLDER = Path(sys.argv[1])
@@ -60,6 +62,10 @@ def meshes(comm):
         wells = deep_wells(mesh, heights, mesh.points[:, 0] < -0.9, 0.2)
         found[name] = [*whole(mesh), wells, mesh.pieces]
         assert len(mesh.cells) <= mesh.cell_count / comm.size + 1
+    bump = {"drift": "0.1*exp(-((x - 0.1331)/1e-4)^2)", "diffusion": "0.01 + 100*x^8"}
+    setting = Setting.of(fp.Problem(domain=fp.Box([(0, 1)]), **bump), comm)
+    preparation, line = Preparation(setting.equation, setting.region), mesh_box(unit[:1], [8], comm)
+    found["narrow drift, uneven D"] = whole(preparation.expose(line, np.eye(1), 3, 1e-3, 100))
     line = mesh_box(unit[:1], [20], comm)
     nodes = line.point_numbers[line.cells] + line.cell_numbers[:, None] // 8
     return found | {"pieces": from_rows(comm, nodes, line.points[line.cells]).pieces}

@@ -85,6 +85,12 @@ class Triangulation:
         return extremes(self.comm, lower, upper)
 
     @cached_property
+    def landmarks(self) -> Floats:
+        """A few points all over the mesh, the same on every rank and for any number of ranks."""
+        some = self.geometry[self.cell_numbers % max(1, self.cell_count // 200) == 0]
+        return np.vstack(self.comm.allgather(some.centres()))
+
+    @cached_property
     def locator(self) -> "Locator":
         from fpsolve.meshing.locate import Locator  # numba is slow to import, and often not needed
 

@@ -155,11 +155,8 @@ class Preparation:
             if all(each.uniform for each in pushes) and not (self._wall_seams or self._rare):
                 continue
             sizes = np.ptp(cells.vertices, axis=1)
-            diffusion = equation.diffusivities(cells.centres())
-            pace, largest = (
-                (diffusion / sizes**2).max(1),
-                max(comm.allgather(diffusion.max(initial=0))),
-            )
+            diffusion = equation.diffusivities(mesh.landmarks)
+            pace, largest = (diffusion / sizes**2).max(1), diffusion.max()
             # What is too weak to matter: a drift, a change in D and a death rate.
             scales = [
                 *(pace * sizes.T / 10),

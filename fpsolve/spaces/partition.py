@@ -25,9 +25,7 @@ class Partition:
         self.mesh, self.comm, self.dim, self.order = mesh, mesh.comm, mesh.dim, mesh.order
         self.cells, self.numbers = mesh.geometry, mesh.cell_numbers
         self.cell_count, self.bounds = mesh.cell_count, mesh.bounds
-        # A few points all over the mesh, the same on every rank.
-        some = self.cells[self.numbers % max(1, self.cell_count // 200) == 0]
-        self.landmarks = np.vstack(self.comm.allgather(some.centres()))
+        self.landmarks = mesh.landmarks
         # A DOLFINx mesh with no ghost cells, and the row in it of each of `cells`.
         self.topology = self._for_dolfinx(
             mesh.point_numbers[mesh.cells] if mesh.twins is None else mesh.glued
