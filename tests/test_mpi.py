@@ -1,6 +1,7 @@
 import pickle
 import sys
 
+import h5py
 import meshio
 import numpy as np
 import pytest
@@ -137,7 +138,7 @@ def test_walls_driving_and_rare_events_on_three_ranks(tmp_path):
 def many(tmp_path_factory):
     folder, mesh = tmp_path_factory.mktemp("many"), read_mesh(MESHES / "ell.msh")
     tags = {"cell_tags": [1 + np.arange(len(mesh.cells)) % 2]}
-    for name in ("sound", "flat", "cut", "lost", "garbled"):
+    for name in ("sound", "flat", "cut", "lost", "garbled", "shapeless"):
         cells = mesh.cells.copy()
         if name == "flat":  # only the last rank sees it
             cells[-1, 1] = cells[-1, 0]
@@ -147,6 +148,9 @@ def many(tmp_path_factory):
     (folder / "cut.h5").write_bytes((folder / "cut.h5").read_bytes()[:3000])
     (folder / "lost.h5").unlink()
     (folder / "garbled.xdmf").write_text((folder / "garbled.xdmf").read_text()[:-30])
+    with h5py.File(folder / "shapeless.h5", "a") as data:
+        del data["data0"]
+        data["data0"] = mesh.points.ravel()
     job = launch(
         sys.executable,
         "-m",
@@ -187,7 +191,7 @@ def test_each_rank_reads_a_slice_of_an_xdmf_file(many, ranks):
     assert parallel["sound rows"] == pytest.approx([serial["sound rows"][0] / ranks] * ranks, abs=3)
 
 
-@pytest.mark.parametrize("name", ["flat", "cut", "lost", "garbled"])
+@pytest.mark.parametrize("name", ["flat", "cut", "lost", "garbled", "shapeless"])
 def test_a_bad_xdmf_file_gives_one_message_on_any_number_of_ranks(many, name):
     (message,) = {said for ranks in many for said in many[ranks]["files"][name]}
     assert message.startswith(f"{name}.xdmf: ")

@@ -89,7 +89,10 @@ def load(path: Path, heavy: Heavy) -> tuple[Floats, list[Block]]:
             if name == "gmsh" and msh.HEADER.search(data):
                 return msh.read_msh(data)
             mesh = _run_meshio(path, name, data, heavy)
-            return np.array(mesh.points, float), list(_blocks(mesh, name))
+            points, blocks = np.array(mesh.points, float), list(_blocks(mesh, name))
+            if any(rows.size and rows.ndim != 2 for rows in (points, *(b.nodes for b in blocks))):
+                raise ValueError("its nodes or cells are not in rows")
+            return points, blocks
     except InputError:
         raise
     except ImportError as error:
