@@ -108,6 +108,12 @@ def answers(comm):
     grid = Hexahedra(density.space)
     values, slopes = grid.values_and_slopes(density.vector)
     found["hexahedra"] = comm.allreduce(np.column_stack([values, slopes])[grid.cells].sum((0, 1)))
+    for cells in (1, [3, 1, 2]):
+        function = evolve(cube, [0.1], cells=cells, degree=2, comm=comm, **BARE)[0].function
+        nodes = function.function_space.tabulate_dof_coordinates()
+        owned = function.function_space.dofmap.index_map.size_local
+        moments = comm.allreduce(function.x.array[:owned] @ nodes[:owned])
+        found["hexahedra"] = [*found["hexahedra"], *moments]
     return found
 
 

@@ -1,5 +1,8 @@
 """A product of three intervals as a mesh of hexahedra, which ParaView and DOLFINx can take."""
 
+import math
+from typing import Any
+
 import dolfinx
 import numpy as np
 
@@ -47,7 +50,18 @@ class Hexahedra:
 def hexahedral_function(space: ProductSpace, vector: Floats) -> "dolfinx.fem.Function":
     vertices = _vertices(space)
     counts, kind = [len(each) - 1 for each in vertices], dolfinx.mesh.CellType.hexahedron
-    mesh = dolfinx.mesh.create_box(space.comm, [np.zeros(3), np.array(counts, float)], counts, kind)
+
+    def in_slabs(_comm: Any, parts: int, _types: Any, cells: list[Ints]) -> Any:
+        """So that a rank needs few planes. ParMETIS fails with more ranks than cells."""
+        corners = np.unravel_index(cells[0][::8], np.add(counts, 1), order="F")
+        ranks = np.ravel_multi_index(corners, counts) * parts // math.prod(counts)
+        return dolfinx.graph.adjacencylist(ranks.astype(np.int32)[:, None])._cpp_object
+
+    box, partitioner = (
+        [np.zeros(3), np.array(counts, float)],
+        in_slabs if space.comm.size > 1 else None,
+    )
+    mesh = dolfinx.mesh.create_box(space.comm, box, counts, kind, partitioner=partitioner)
     functions = dolfinx.fem.functionspace(mesh, ("Lagrange", space.degree))
     tables, indices = [], []
     for factor, ends, x in zip(
