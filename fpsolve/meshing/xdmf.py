@@ -60,7 +60,8 @@ def _slices(path: Path, comm: Comm) -> Heavy:
     for name in filter(None, map(_name, ElementTree.parse(path).iter("DataItem"))):
         file, inner = name.split(":")
         with h5py.File(path.resolve().parent / file, "r") as data:
-            if (array := data[inner]).ndim and array.dtype.kind in "iuf" and array.itemsize <= 8:
+            array = data[inner]
+            if array.ndim and array.dtype.kind in "iuf" and array.dtype.itemsize <= 8:
                 mine = share(len(array), comm)
                 rows = array[mine.start : mine.stop]
                 found[name] = rows.astype(float if rows.dtype.kind == "f" else np.int64, copy=False)
