@@ -6,7 +6,7 @@ DEV := .conda/.dev-installed
 PARAVIEW := .conda-paraview/.installed
 PEERS := .venv-peers/.installed
 
-.PHONY: env demo test test-paraview test-container lint benchmark benchmark-walls benchmark-products benchmark-scale faults coefficients kramers accuracy clean
+.PHONY: env demo test test-paraview test-container lint benchmark benchmark-walls benchmark-products benchmark-whole benchmark-scale faults coefficients kramers accuracy clean
 
 # $(call create,PREFIX,FILE)
 define create
@@ -71,6 +71,9 @@ benchmark-walls: $(ENV)
 
 benchmark-products: $(ENV)
 	.conda/bin/python benchmarks/products.py
+
+benchmark-whole: $(ENV)
+	.conda/bin/python benchmarks/whole.py
 
 faults: $(ENV)
 	.conda/bin/python benchmarks/faults.py

@@ -12,7 +12,9 @@ from types import ModuleType
 import numba
 import pytest
 from helpers import ROOT, launch
+from numba.core import event
 
+import fpsolve as fp
 from fpsolve.compiling import store
 
 PARTS = """
@@ -199,3 +201,22 @@ def test_a_users_numba_code_keeps_its_own_cache(start, tmp_path, monkeypatch):
 def test_no_kernel_uses_numbas_cache():
     users = [path.name for path in ROOT.glob("fpsolve/**/*.py") if "cache=True" in path.read_text()]
     assert users == ["jit.py"]  # in its docstring
+
+
+def test_changed_numbers_compile_nothing():
+    def solve(tilt, diffusion, times):
+        problem = fp.Problem(
+            energy=f"(x^2 - 1)^2 + {tilt + 0.1}*y^2 + tilt*x",
+            parameters={"tilt": tilt},
+            diffusion=diffusion,
+            domain=fp.Box([(-3, 3), (-2, 2 + tilt)]),
+            initial=fp.Gaussian([tilt, 0], 0.3),
+        )
+        fp.validate(
+            fp.evolve(problem, times, tolerance=1e-2), fp.simulate(problem, times, count=500)
+        )
+
+    solve(0.3, 0.4, [0.1])
+    with event.install_recorder("numba:compiler_lock") as recorder:
+        solve(1, 0.25, [0.05, 0.2])
+    assert not recorder.buffer

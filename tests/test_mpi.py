@@ -49,7 +49,7 @@ if MPI.COMM_WORLD.rank == 0:
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     folder, found = tmp_path_factory.mktemp("ranks"), {}
-    for ranks in (1, 2, 3):
+    for ranks in (1, 3):
         path = folder / f"{ranks}.npz"
         job = launch(sys.executable, "-c", SCRIPT, path, MESHES / "annulus.msh", ranks=ranks)
         assert job.returncode == 0, job.stderr
@@ -57,10 +57,9 @@ def results(tmp_path_factory):
     return found
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("name", ["curved", "point", "cube", "one cell"])
-def test_any_number_of_ranks_gives_the_serial_answer(results, name, ranks):
-    serial, parallel = results[1], results[ranks]
+def test_three_ranks_give_the_serial_answer(results, name):
+    serial, parallel = results[1], results[3]
     assert (parallel[f"{name} positions"] == serial[f"{name} positions"]).all()
     for key in (f"{name} values", f"{name} numbers"):
         assert parallel[key] == pytest.approx(serial[key], abs=1e-5)

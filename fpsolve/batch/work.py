@@ -1,5 +1,6 @@
 """A case's tasks, in the order in which they run. Each adds what it finds to the results."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -118,12 +119,19 @@ class _Work:
         test = validator.exits(passage, exits) if passage and validator else None
         self._results.exits = KeptExits.of(exits, test)
 
+    def _validated(self, snapshot: Snapshot, frame: Frame) -> Particles:
+        assert self._case.particles
+        began, seconds = time.perf_counter(), self._results.seconds
+        kept = Particles.of(snapshot, frame, self._case.particles[1])
+        seconds["validation"] = seconds.get("validation", 0.0) + time.perf_counter() - began
+        return kept
+
     def _follow_in_time(self) -> None:
         times, results = self._case.times, self._results
         assert self._case.particles
         assert times is not None
-        simulator, validator = self._case.particles
-        frames = results.transient or [Frame(time) for time in times.tolist()]
+        simulator = self._case.particles[0]
+        frames = results.transient or list(map(Frame, times.tolist()))
         numbers = {frame.time: number for number, frame in enumerate(frames)}
         packed: list[journal.Tree] = journal.remembered("snapshots", list)
         kept = unpack_particles(packed, frames)
@@ -132,7 +140,7 @@ class _Work:
         def keep(snapshot: Snapshot) -> None:
             # After a blow-up, the particles begin again.
             number = numbers[snapshot.time]
-            kept[number:] = [Particles.of(snapshot, frames[number], validator)]
+            kept[number:] = [self._validated(snapshot, frames[number])]
             packed[number:] = [pack_particles(kept[-1])]
 
         simulator.transient(times, keep)
@@ -142,8 +150,8 @@ class _Work:
 
     def _let_settle(self) -> None:
         assert self._case.particles
-        (simulator, validator), frame = self._case.particles, self._results.steady or Frame(None)
-        keep = partial(Particles.of, frame=frame, validator=validator)
+        simulator, frame = self._case.particles[0], self._results.steady or Frame(None)
+        keep = partial(self._validated, frame=frame)
         steady = frame.density
         frame.particles = (
             simulator.steady(steady, keep)

@@ -65,7 +65,7 @@ class Dynamics:
             with together(comm):
                 if (comm.rank == 0) == turn:
                     self._motion = self._make_motion()
-                    self._exits = self._make_exits()
+                    self._exits = self._make_exits() if equation.exits else None
                     nobody = Swarm.empty(0, region.dim, 0, 0, Stream.PILOT, comm)
                     self._step(nobody, 0, Leg(0.0, 0, 0.0), 1)
 

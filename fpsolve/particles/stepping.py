@@ -1,4 +1,4 @@
-"""The Euler and Heun steps, compiled once for every formula and dimension."""
+"""The Euler and Heun steps, whose compiled code serves every formula and dimension."""
 
 import math
 from typing import NamedTuple
@@ -53,7 +53,7 @@ def advance(
     merged: int,
     seed: int,
     motion: Motion,
-    exits: Exits,
+    exits: Exits | None,
     walls: Walls,
     parts: Parts,
 ) -> int:
@@ -66,7 +66,8 @@ def advance(
     noise, root = math.sqrt(2 * motion.diffusivity * length), math.sqrt(length / merged)
     x, new, base, kicks = _aligned(dim), _aligned(dim), _aligned(dim), _aligned(dim)
     found, contacts = _aligned(len(motion.factor) + dim + 1), _aligned(FOOT + dim)
-    work, kicked_first = _aligned(max(4, len(exits.rates) + 1) + 2 * dim), _aligned(dim)
+    rows = 4 if exits is None else max(4, len(exits.rates) + 1)
+    work, kicked_first = _aligned(rows + 2 * dim), _aligned(dim)
     normals, numbers = _aligned(2).ravel().view(np.float32), _aligned(1).ravel().view(np.int64)
     words = _aligned(2).ravel().view(np.uint32)
     factor, nothing, hazards = found[dim + 1 :], found[:0], _aligned(1)[0]
@@ -127,7 +128,7 @@ def advance(
                             new[axis, i] += (base[axis, i] - kicked_first[axis, i]) / 2
             if motion.kills:
                 _kill(x, hazards, found[dim], ledger, time, length)
-            if len(exits.rates):
+            if exits is not None:  # which numba knows, and so leaves half the code uncompiled
                 step = Step(first_step + count, time, length, seed, motion.coefficients, constants)
                 absorb(x, new, found, ledger, step, exits, walls, parts, contacts, work)
             _hold(x, new, ledger)

@@ -25,8 +25,8 @@ from fpsolve.spaces.operator import CUT
 from fpsolve.spaces.space import Space
 
 SURVEYED_FRAMES = 12
-TIME_SHARE = "time share"
-NOTED = SURVEY, VERIFICATION, TIME_SHARE  # for checkpoints
+CARE = "care in time"
+NOTED = SURVEY, VERIFICATION, CARE  # for checkpoints
 SMALLEST_FLUX = 1e-2  # of mass / time: a smaller one has the absolute error that this would have
 
 
@@ -64,8 +64,9 @@ class Evolution:
 
     def survey(self, space: Space, cut: Cut | None) -> Survey[Estimate]:
         if self._last is None:
-            self._time_share = journal.recall(TIME_SHARE) or self._time_share
-            journal.note(TIME_SHARE, lambda: self._time_share)
+            saved = journal.recall(CARE)
+            self._time_share, self.earliest = saved or (self._time_share, self.earliest)
+            journal.note(CARE, lambda: (self._time_share, self.earliest))
         lower = self._solve(space, cut, self._slacks()[0], SURVEY)
         finding = self._finding(lower, self.comparison.gain(lower.lookout.decay))
         return Survey(finding, lambda: self._verify(lower, cut))

@@ -17,6 +17,8 @@ DIRECT = {
     "pc_factor_mat_solver_type": "mumps",
     "mat_mumps_icntl_14": 50,  # room for pivoting, in percent
 }
+# In a plane, METIS takes longer than the factorisation. Approximate minimum fill does as well.
+PLANAR = DIRECT | {"mat_mumps_icntl_7": 2}
 # At high degree the mesh is coarse, and ILU(0) on the condensed matrix beats multigrid many times.
 INCOMPLETE = {
     "ksp_type": "gmres",

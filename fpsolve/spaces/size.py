@@ -3,7 +3,16 @@
 import math
 
 from fpsolve.spaces.element import lagrange
-from fpsolve.spaces.linear import DIRECT, INCOMPLETE, MULTIGRID, SINGLE, SWEEPS, TWO_LEVELS, Method
+from fpsolve.spaces.linear import (
+    DIRECT,
+    INCOMPLETE,
+    MULTIGRID,
+    PLANAR,
+    SINGLE,
+    SWEEPS,
+    TWO_LEVELS,
+    Method,
+)
 
 # The unknowns up to which factors in double, and then in single precision are quickest in 3D.
 LARGEST_DOUBLE, LARGEST_SINGLE = 15_000, 400_000
@@ -38,7 +47,7 @@ def choose_method(dim: int, cells: float, degree: int, memory: float, ranks: int
     if dim == 3 and degree > 2:
         iterative = [SWEEPS] * short + [TWO_LEVELS, INCOMPLETE]
     if double and count <= LARGEST_DOUBLE:
-        return Method((DIRECT,))
+        return Method((PLANAR if dim < 3 and ranks <= 4 else DIRECT,))  # METIS splits work better
     if count <= LARGEST_SINGLE:
         return Method((*single, *double, *iterative))
     return Method((*iterative, *single, *double))
