@@ -6,7 +6,7 @@ DEV := .conda/.dev-installed
 PARAVIEW := .conda-paraview/.installed
 PEERS := .venv-peers/.installed
 
-.PHONY: env demo test test-paraview test-container lint benchmark benchmark-walls benchmark-products benchmark-whole benchmark-scale faults coefficients kramers accuracy clean
+.PHONY: env demo test test-paraview test-container lint benchmark benchmark-curves benchmark-walls benchmark-products benchmark-whole benchmark-scale faults coefficients kramers accuracy clean
 
 # $(call create,PREFIX,FILE)
 define create
@@ -65,6 +65,9 @@ lint: $(DEV)
 
 benchmark: $(ENV) $(PEERS)
 	.conda/bin/python benchmarks/run.py --peers .venv-peers/bin/python
+
+benchmark-curves: $(ENV) $(PEERS)
+	.conda/bin/python benchmarks/curves.py --peers .venv-peers/bin/python docs/performance.png
 
 benchmark-walls: $(ENV)
 	.conda/bin/python benchmarks/walls.py

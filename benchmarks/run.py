@@ -34,13 +34,14 @@ def generators(name: str) -> list[str]:
 
 
 ROWS = [
-    Row("Euler step, double well", ["steps W2"], "numba", generators("W2"), 2),
-    Row("Euler step, Mueller-Brown", ["steps MB"], "numba", generators("MB"), 2),
-    Row("W2 to 1e-6, bare", ["W2 1e-6 bare"], "NGSolve", ["peer_ngsolve.py W2 1e-6"], 1, 1e-6),
+    Row("Euler step, double well", ["steps W2"], "numba", generators("W2"), 3),
+    Row("Euler step, Mueller-Brown", ["steps MB"], "numba", generators("MB"), 4),
+    Row("W2 to 1e-6, bare", ["W2 1e-6 bare"], "NGSolve", ["peer_ngsolve.py W2 1e-6"], 2, 1e-6),
     Row("W2 to 1e-4", variants("W2 1e-4"), "DOLFINx", ["peer_dolfinx.py W2 1e-4"], 3, 1e-4, 3),
     Row("W2 to 1e-4", variants("W2 1e-4"), "FiPy", ["peer_fipy.py W2 1e-4"], 10, 1e-4, 2),
     Row("W2 to 1e-4", variants("W2 1e-4"), "fplanck", ["peer_fplanck.py W2 1e-4"], 10, 1e-4, 2),
-    Row("W2 to 1e-6", variants("W2 1e-6"), "NGSolve", ["peer_ngsolve.py W2 1e-6"], 0, 1e-6, 3),
+    Row("W2 to 1e-6", variants("W2 1e-6"), "NGSolve", ["peer_ngsolve.py W2 1e-6"], 1, 1e-6, 3),
+    Row("W3 to 1e-3, bare", ["W3 1e-3 bare"], "NGSolve", ["peer_ngsolve.py W3 1e-3"], 3, 1e-3, 2),
     Row("W3 to 1e-3", variants("W3 1e-3"), "NGSolve", ["peer_ngsolve.py W3 1e-3"], 2, 1e-3, 2),
     Row(
         "W3 to 1e-3",
@@ -54,10 +55,13 @@ ROWS = [
 ]
 
 
-def launch(python: str, command: str) -> str:
+def launch(command: str, peers: str = "") -> str:
+    """The last line that a script prints. Some need the Python of the `peers`."""
     threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
-    arguments = [python, *command.split()]
-    return subprocess.check_output(arguments, cwd=FOLDER, env=os.environ | threads, text=True)
+    own = command.startswith(("ours", "peer_dolfinx", "reference"))
+    arguments = [sys.executable if own else Path(peers).absolute(), *command.split()]
+    printed = subprocess.check_output(arguments, cwd=FOLDER, env=os.environ | threads, text=True)
+    return printed.strip().rpartition("\n")[2]
 
 
 def measure(row: Row, peers: str) -> tuple[str, bool]:
@@ -65,8 +69,7 @@ def measure(row: Row, peers: str) -> tuple[str, bool]:
     runs: dict[str, list[dict[str, Any]]] = {command: [] for command in ours + row.theirs}
     for _ in range(row.repeats):
         for command, results in runs.items():
-            python = sys.executable if command.startswith(("ours", "peer_dolfinx")) else peers
-            results.append(json.loads(launch(python, command).splitlines()[-1]))
+            results.append(json.loads(launch(command, peers)))
     key, unit = ("ns_per_step", "ns") if row.error is None else ("cpu_s", "s")
     best = {command: min(run[key] for run in results) for command, results in runs.items()}
     mine, theirs = max(best[c] for c in ours), min(best[c] for c in row.theirs)
@@ -78,7 +81,7 @@ def measure(row: Row, peers: str) -> tuple[str, bool]:
         f"{error:.1e}" if row.error else "",
         f"{row.peer}, {theirs:.2g} {unit}",
         f"{theirs / mine:.1f}x",
-        (f"{row.target:g}x" if row.target else "") + " MISSED" * (not met),
+        f"{row.target:g}x" + " MISSED" * (not met),
     ]
     return f"| {' | '.join(cells)} |", met
 
@@ -93,11 +96,11 @@ def main() -> int:
         needed = any(row.work.startswith(name) for row in rows)
         if needed and not (FOLDER / f"ref_{name}_modes.npz").exists():
             print(f"Computing the reference for {name}, which takes minutes, once.", flush=True)
-            launch(sys.executable, f"reference.py {name}")
+            launch(f"reference.py {name}")
     print("| work | fpsolve | its error | peer | faster by | target |\n" + "| --- " * 6 + "|")
     verdicts = []
     for row in rows:
-        line, met = measure(row, str(Path(args.peers).absolute()))
+        line, met = measure(row, args.peers)
         print(line, flush=True)
         verdicts.append(met)
     return 0 if all(verdicts) else 1
