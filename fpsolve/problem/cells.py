@@ -42,9 +42,8 @@ def has_decimal_comma(column: str) -> bool:
 def convert(column: str, decimal_comma: bool) -> tuple[Floats, tuple[int, str] | None]:
     """The numbers, with nan for other cells, and the first row at fault with what is wrong."""
     doubt = None
-    if ("," in column and (not decimal_comma or "." in column)) or (
-        decimal_comma and "." in column and not _PLAIN_POINT.search(column)
-    ):
+    doubtful_comma = "," in column and (not decimal_comma or "." in column)
+    if doubtful_comma or (decimal_comma and "." in column and not _PLAIN_POINT.search(column)):
         mark = r"\." if decimal_comma else ","
         doubt = re.search(rf"^[+-]?\d*{mark}\d.*", column, re.M)
     plain = column.lower().replace(",", ".").replace("d", "e").replace("_", "?")

@@ -18,7 +18,9 @@ type Coefficient = Callable[[Any, str], Formula]  # parses a value, given its ke
 
 def parse_forces(drift: Any, dim: int, parse: Coefficient) -> Stack:
     key = "equation.drift"
-    items = [0] * dim if drift is None else drift if is_list(drift) else [drift]
+    if drift is None:
+        drift = [0] * dim
+    items = drift if is_list(drift) else [drift]
     if len(items) != dim:
         raise InputError(f"{key}: expected {dim} number(s) or formula(s), not {len(items)}.")
     return Stack.of([parse(item, key) for item in items])
@@ -43,8 +45,9 @@ def parse_matrix(value: Any, key: str, dim: int, square: bool, parse: Coefficien
 def diffusion_of(typed: Stack, is_noise: bool) -> Stack:
     """D = sigma sigma^T / 2, or the typed matrix's upper half, mirrored."""
     dim, width = typed.shape
-    entries, zero = [], typed[0, 0].graph.zero
+    zero = typed[0, 0].graph.zero
     used = [{k for k in range(width) if typed[i, k].root != zero} for i in range(dim)]
+    entries = []
     for i, j in map(sorted, product(range(dim), repeat=2)):
         shared = used[i] & used[j] or {0}
         products = (typed[i, k].transformed("a*b/2", b=typed[j, k]) for k in sorted(shared))
@@ -56,7 +59,8 @@ def stratonovich_drift(
     calculus: object, typed: Stack, is_noise: bool, thermal: bool
 ) -> list[Formula] | None:
     """(1/2) sum_jk sigma_jk d_j sigma_ik, or None for Ito's calculus."""
-    key, (dim, width) = "equation.calculus", typed.shape
+    key = "equation.calculus"
+    dim, width = typed.shape
     name = str(calculus).strip().lower().replace("ô", "o")
     if name not in CALCULI:
         raise InputError(
@@ -97,11 +101,14 @@ def drifts(
         noisy = [j for j in axes if diffusion[i, j].root != energy.graph.zero] or [i]
         divergence = _total(diffusion[i, j].partial(j) for j in noisy)
         if kT is None:
-            pull, force = energy.partial(i), _total([forces[i], *(induced or [])[i : i + 1]])
+            pull = energy.partial(i)
+            force = _total([forces[i], induced[i]]) if induced else forces[i]
             rest = force.transformed("a - b", b=divergence)
         else:
             pulls = (diffusion[i, j].transformed("a/T*b", T=kT, b=energy.partial(j)) for j in noisy)
-            pull, force, rest = _total(pulls), _total([forces[i], divergence]), forces[i]
+            pull = _total(pulls)
+            force = _total([forces[i], divergence])
+            rest = forces[i]
         drift, velocity = (part.transformed("a - b", b=pull) for part in (force, rest))
         found.append([replace(each, key="equation: the drift") for each in (drift, velocity, rest)])
     drift_parts, velocities, rests = zip(*found, strict=True)
@@ -113,14 +120,16 @@ def cholesky(diffusion: Stack) -> Stack:
     dim = diffusion.shape[0]
     factor = dict.fromkeys(product(range(dim), repeat=2), diffusion[0, 0].transformed("0"))
     for i, j in factor:
+        if j > i:
+            continue
         left = diffusion[i, j]
-        for k in range(j if j <= i else 0):
+        for k in range(j):
             if left.graph.zero not in (factor[i, k].root, factor[j, k].root):
                 left = left.transformed("a - b*c", b=factor[i, k], c=factor[j, k])
         if j == i:  # what is left of a singular matrix is rounding, which must not be divided by
             rule = "sqrt(where(a > 1e-14*b, a, 0))" if i else "sqrt(max(a, 0))"
             factor[i, j] = left.transformed(rule, b=diffusion[i, i])
-        elif j < i and left.root != left.graph.zero:
+        elif left.root != left.graph.zero:
             factor[i, j] = left.transformed("where(b > 0, a/b, 0)", b=factor[j, j])
     return Stack(tuple(factor.values()), (dim, dim))
 

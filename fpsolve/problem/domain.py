@@ -62,7 +62,7 @@ class Product:
     def __init__(self, *factors: "Domain | Sequence[Domain]", periodic: Sequence[str] = ()) -> None:
         given: Sequence[Any] = factors[0] if len(factors) == 1 and is_list(factors[0]) else factors  # type: ignore[assignment]
         self.factors: list[Box | Mesh] = []
-        self.periodic = list(periodic_names(periodic))
+        self.periodic = periodic_names(periodic)
         for factor in given or [None]:
             if not isinstance(factor, Box | Mesh | Product) or getattr(factor, "bounds", 0) is None:
                 raise InputError("domain.product: expected meshes, and boxes with their bounds.")

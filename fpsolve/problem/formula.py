@@ -15,6 +15,7 @@ from fpsolve.problem.operations import KINKS, OPERATIONS, STEPS
 from fpsolve.problem.parser import parse
 
 CHUNK = 16_384  # points at a time, so that intermediate arrays stay in the cache
+_STEP_SWITCHES = {name: str(OPERATIONS[name].switch) for name in STEPS}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +56,8 @@ class Formula:
 
     def on_grid(self, axes: Sequence[Floats]) -> Floats:
         """At coordinates that broadcast together. Each part, and the result, has its own shape."""
-        table, variables = self.graph.operations, [*axes, np.asarray(self.time)]
         with np.errstate(all="ignore"):
-            return np.asarray(
-                self.fold([self.root], variables, np.asarray, lambda f, a: table[f].value(*a))[0]
-            )
+            return np.asarray(self._arrays([self.root], axes)[0])
 
     def broadcast(self, axes: Sequence[Floats]) -> Floats:
         """The same, in the shape of all the coordinates together."""
@@ -142,7 +140,7 @@ class Formula:
 
     def where(self, point: Floats) -> str:
         """A place, and the time if that matters, as messages show them."""
-        return place(point) + f" and t = {self.time:.6g}" * self.timed
+        return f"{place(point)} and t = {self.time:.6g}" if self.timed else place(point)
 
     def require_finite(self, values: Floats, points: Floats, what: str = "it") -> Floats:
         """Pass on `values`, which belong to `points`, or name the first point with a bad one."""
@@ -189,12 +187,12 @@ class Formula:
     @cached_property
     def seams(self) -> list["Formula"]:
         """Formulas that change sign where this one has a step or a kink."""
-        return self._parts({name: str(OPERATIONS[name].switch) for name in STEPS} | KINKS)
+        return self._parts(_STEP_SWITCHES | KINKS)
 
     @cached_property
     def steps(self) -> list["Formula"]:
         """The same for the steps alone."""
-        return self._parts({name: str(OPERATIONS[name].switch) for name in STEPS})
+        return self._parts(_STEP_SWITCHES)
 
     @property
     def opaque(self) -> bool:
@@ -255,26 +253,33 @@ class Formula:
 
     def _parts(self, rules: Mapping[str, str]) -> list["Formula"]:
         """The rule for each operation that has one, as a formula; constant ones are left out."""
-        graph, roots, key = self.graph, set(), (self.root, (*rules, *rules.values()))
-        for node in [] if key in graph.parts else graph.needed_for([self.root]):
-            operation = graph.nodes[node].operation
-            logical = operation in KINKS and node in graph.conditions
-            if operation in rules and node not in graph.constants and not logical:
-                roots.add(self._rule(rules[operation], node, {}))
-        found = graph.parts.setdefault(key, sorted(roots - graph.constants.keys()))
-        return [self._with_root(root) for root in found]
+        graph = self.graph
+        key = self.root, (*rules, *rules.values())
+        if key not in graph.parts:
+            roots = set()
+            for node in graph.needed_for([self.root]):
+                operation = graph.nodes[node].operation
+                logical = operation in KINKS and node in graph.conditions
+                if operation in rules and node not in graph.constants and not logical:
+                    roots.add(self._rule(rules[operation], node, {}))
+            graph.parts[key] = sorted(roots - graph.constants.keys())
+        return [self._with_root(root) for root in graph.parts[key]]
 
     def _rule(self, text: str, node: int, names: dict[str, int]) -> int:
         arguments = dict(zip("abc", self.graph.nodes[node].arguments, strict=False))
         return parse(text, self.graph, names | arguments | {"r": node})
 
+    def _arrays(self, roots: list[int], axes: Sequence[Floats]) -> list[Floats]:
+        table = self.graph.operations
+        variables = [*axes, np.asarray(self.time)]
+        return self.fold(roots, variables, np.asarray, lambda f, a: table[f].value(*a))
+
     def _values(self, roots: list[int], points: Floats) -> Floats:
         flat = points.reshape(-1, self.dim)
-        out, table = np.empty((len(flat), len(roots))), self.graph.operations
+        out = np.empty((len(flat), len(roots)))
         with np.errstate(all="ignore"):
             for start in range(0, len(flat), CHUNK):
-                axes = [*flat[start : start + CHUNK].T.copy(), np.asarray(self.time)]
-                found = self.fold(roots, axes, np.asarray, lambda f, a: table[f].value(*a))
+                found = self._arrays(roots, [*flat[start : start + CHUNK].T.copy()])
                 for column, values in enumerate(found):
                     out[start : start + CHUNK, column] = values
         return out.reshape(*points.shape[:-1], len(roots))
@@ -288,7 +293,8 @@ class Formula:
         self, roots: list[int], axes: Sequence[Interval], known: Mapping[int, Interval]
     ) -> list[Interval]:
         def constant(value: float) -> Interval:
-            return (same := np.asarray(value)), same
+            same = np.asarray(value)  # one object, by which `at_corners` knows a point
+            return same, same
 
         def apply(name: str, arguments: list[Interval]) -> Interval:
             low, high = self.graph.operations[name].bounds(*arguments)

@@ -126,7 +126,9 @@ def _first_set(sheet: Sheet) -> int:
 
 def _dimension(sheet: Sheet, count: int) -> int:
     """The fewest columns that tell most rows apart: a damaged grid keeps its dimension."""
-    rows, keys, counts = sheet.numbers[:count], np.zeros(count, np.int64), []
+    rows = sheet.numbers[:count]
+    keys = np.zeros(count, np.int64)
+    counts = []
     for column in rows.T[:4]:
         index = distinct(np.where(np.isfinite(column), column, 0), merge=True)[1]
         found, keys = np.unique(keys * count + index, return_inverse=True)
@@ -195,7 +197,8 @@ def _arrange(rows: Floats, sheet: Sheet) -> tuple[list[Floats], Floats]:
             f"{place(points[i])}. Keep one, and check that the table is {len(shape)}D."
         )
     if len(found) < prod(shape):
-        gap, point = int((found == np.arange(len(found))).sum()), []
+        gap = int((found == np.arange(len(found))).sum())  # the first node that has no row
+        point = []
         for axis in reversed(axes):
             gap, at = divmod(gap, len(axis))
             point.append(axis[at])

@@ -13,6 +13,7 @@ from fpsolve.problem.formula import Formula
 from fpsolve.problem.values import Number, Parameters, is_list, matrix, vector
 
 MOST_IMAGES = 400
+TAIL = 7.5  # the standard deviations beyond which an image adds nothing
 NO_MASS = "initial: it has no mass in the domain. Move it, or widen the domain."
 
 
@@ -74,7 +75,7 @@ class Gaussian:
         refusal = InputError(
             f"initial.covariance: expected a symmetric, positive definite {dim} x {dim} matrix."
         )
-        if len(covariance) != dim or not np.allclose(covariance, covariance.T, 1e-9, 0):
+        if len(covariance) != dim or not np.allclose(covariance, covariance.T, rtol=1e-9, atol=0):
             raise refusal
         try:
             return np.linalg.cholesky(covariance)
@@ -86,7 +87,8 @@ def _images(
     mean: Floats, factor: Floats, periods: Floats, lower: Floats
 ) -> Iterator[tuple[float, ...]]:
     """The copies of the mean, whole periods apart, whose tails reach the domain."""
-    reach, along = 7.5 * np.linalg.norm(factor, axis=1), [[m] for m in mean.tolist()]
+    reach = TAIL * np.linalg.norm(factor, axis=1)
+    along = [[m] for m in mean.tolist()]
     for axis in np.flatnonzero(periods):
         gap = (lower[axis] - mean[axis] + np.array([-1, 1]) * reach[axis]) / periods[axis]
         first, last = math.ceil(gap[0]), math.floor(gap[1] + 1)

@@ -73,9 +73,8 @@ def angle(y: Interval, x: Interval) -> Interval:
 
 
 def is_zero(a: Interval) -> Interval:
-    return np.where((a[0] == 0) & (a[1] == 0), 1.0, 0.0), np.where(
-        (a[0] <= 0) & (a[1] >= 0), 1.0, 0.0
-    )
+    always, maybe = (a[0] == 0) & (a[1] == 0), (a[0] <= 0) & (a[1] >= 0)
+    return np.where(always, 1.0, 0.0), np.where(maybe, 1.0, 0.0)
 
 
 def where(condition: Interval, a: Interval, b: Interval) -> Interval:

@@ -33,7 +33,8 @@ class Work:
     def along(self, starts: Floats, ends: Floats) -> tuple[Floats, Floats]:
         """The integrals along segments, and those of the absolute values; NaN if they fail."""
         count, spans = len(starts), ends - starts
-        lines, middles, half = np.arange(count), np.full(count, 0.5), 0.5
+        lines = np.arange(count)  # the segment of each piece
+        middles, half = np.full(count, 0.5), 0.5
         works, sizes = np.zeros((2, count))
         with np.errstate(all="ignore"):
             while len(lines):
@@ -47,17 +48,13 @@ class Work:
                     sizes += 1e-5 * np.abs(second).max(1)  # for the rounding of a steep end
                 rough = np.abs(found - second @ CHECK_WEIGHTS) > ACCURACY * (sizes[lines] + 1)
                 rough &= half > 1e-14
-                found[rough & (np.bincount(lines[rough], None, count) > MOST_PIECES)[lines]] = (
-                    np.nan
-                )
+                crowded = np.bincount(lines[rough], minlength=count) > MOST_PIECES
+                found[rough & crowded[lines]] = np.nan
                 rough &= np.isfinite(found)
                 works += np.bincount(lines[~rough], found[~rough], count)
                 half /= 2
-                lines, middles = (
-                    np.tile(lines[rough], 2),
-                    np.add.outer([-half, half], middles[rough]),
-                )
-                middles = middles.ravel()
+                lines = np.tile(lines[rough], 2)
+                middles = np.add.outer([-half, half], middles[rough]).ravel()
         return works, sizes
 
     def gradient(self, points: Floats) -> Floats:

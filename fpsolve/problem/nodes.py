@@ -7,7 +7,8 @@ from fpsolve.arrays import Floats, Ints
 
 def rounding(nodes: Floats) -> float:
     """The unit of the last digit of the largest coordinates."""
-    sample, largest = nodes[:: 1 + len(nodes) // 200], float(np.abs(nodes).max())
+    sample = nodes[:: 1 + len(nodes) // 200]
+    largest = float(np.abs(nodes).max())
     digits = max(len(f"{abs(x):.12e}"[:14].rstrip("0")) - 1 for x in sample)
     if digits < 3 or (nodes == nodes.round()).all():  # typed, and so meant as they stand
         return 1e-12 * largest

@@ -22,7 +22,8 @@ TOKEN = re.compile(
       | (?P<call>{NAME})\s*\( | (?P<name>{NAME}) | (?P<other>\S)""",
     re.VERBOSE,
 )
-COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+# Each with the operation that tests the difference of its sides.
+COMPARISONS = {"<": "<0", "<=": "<=0", ">": "<0", ">=": "<=0", "==": "==0", "!=": "==0"}
 INFIX = {"or": 1, "and": 2, "+": 5, "-": 5, "*": 6, "/": 6, "^": 8} | dict.fromkeys(COMPARISONS, 4)
 PREFIX = {"not": ("not", 3), "-": ("negate", 7)}
 
@@ -158,14 +159,11 @@ class _Parser:
             return _Operand(graph.apply("min" if operator == "and" else "max", *both))
         if operator not in COMPARISONS:
             return _Operand(graph.apply(operator, left.node, right))
-        a, b = left.node if left.compared is None else left.compared, right
-        if ">" in operator:
-            a, b = b, a
-        node = graph.apply(
-            operator.replace(">", "<").replace("!", "=") + "0", graph.apply("-", a, b)
-        )
+        a = left.node if left.compared is None else left.compared
+        difference = graph.apply("-", right, a) if ">" in operator else graph.apply("-", a, right)
+        node = graph.apply(COMPARISONS[operator], difference)
         if operator == "!=":
             node = graph.negation(node)
-        return _Operand(
-            node if left.compared is None else graph.apply("min", left.node, node), right
-        )
+        if left.compared is not None:
+            node = graph.apply("min", left.node, node)
+        return _Operand(node, right)

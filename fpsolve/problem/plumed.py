@@ -9,6 +9,7 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, shorten
 from fpsolve.problem.nodes import rounding
+from fpsolve.problem.parser import KEYWORDS
 
 type _Settings = dict[str, tuple[int, str]]
 
@@ -71,7 +72,7 @@ def formula_names(fields: Iterable[str]) -> tuple[str, ...]:
     names: list[str] = []
     for field in fields:
         name = re.sub(r"\W|^(?=\d)", "_", field)
-        while name in (*names, "t", "pi", "and", "or", "not"):
+        while name in (*names, "t", "pi", *KEYWORDS):
             name += "_"
         names.append(name)
     return tuple(names)

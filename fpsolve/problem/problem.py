@@ -84,9 +84,9 @@ class Problem:
 
     def names(self, dim: int, default: Sequence[str] | None = None) -> tuple[str, ...]:
         """The variables."""
-        key, given = "equation.variables", self.variables
+        key = "equation.variables"
         usual = ["x", "y", "z"][:dim] if dim <= 3 else [f"x{n + 1}" for n in range(dim)]
-        given = default or usual if given is None else given
+        given = (default or usual) if self.variables is None else self.variables
         if not is_list(given) or len(given) != dim:
             raise InputError(f"{key}: expected a list of {dim} name(s), one an axis of the domain.")
         variables = tuple(given)
@@ -115,13 +115,13 @@ class Problem:
                 raise InputError(f"{key}: only the energy, or a scalar diffusion, can be a table.")
             return Formula(graph, graph.lookup(splines[key], (0,) * dim), dim, key)
 
-        energy, is_noise = parse(self.energy, "equation.energy"), self.noise is not None
+        energy = parse(self.energy, "equation.energy")
         kT = None if self.kT is None else positive(self.kT, "equation.kT", parameters)
         forces = conventions.parse_forces(self.drift, dim, parse)
-        given = (
-            (self.noise, "equation.noise") if is_noise else (self.diffusion, "equation.diffusion")
-        )
-        typed = conventions.parse_matrix(*given, dim, not is_noise, parse)
+        is_noise = self.noise is not None
+        given = self.noise if is_noise else self.diffusion
+        key = "equation.noise" if is_noise else "equation.diffusion"
+        typed = conventions.parse_matrix(given, key, dim, not is_noise, parse)
         diffusion = conventions.diffusion_of(typed, is_noise)
         induced = conventions.stratonovich_drift(self.calculus, typed, is_noise, kT is not None)
         equation = Equation(

@@ -11,6 +11,7 @@ from fpsolve.problem.graph import Graph
 
 MOST_TERMS = 24  # that a product is multiplied out to
 HIGHEST_POWER = 4
+HIGHEST_DEGREE = 8  # of what counts as a polynomial
 
 type Factors = frozenset[int]
 type Monomial = dict[Factors, Formula]  # a product of formulas that have no factor in common
@@ -78,7 +79,8 @@ def is_polynomial(formula: Formula) -> bool:
         return {"*": sum(degrees), "^n": degrees[0] * arguments[-1][1]}.get(name, np.inf), np.nan
 
     variables = [(1.0, np.nan)] * formula.dim + [(0.0, np.nan)]
-    return formula.fold([formula.root], variables, lambda value: (0.0, value), degree)[0][0] <= 8
+    found, _ = formula.fold([formula.root], variables, lambda value: (0.0, value), degree)[0]
+    return found <= HIGHEST_DEGREE
 
 
 class _Expansion:
@@ -94,7 +96,8 @@ class _Expansion:
                 own = frozenset(owners[label : label + 1])
             elif node not in graph.constants:
                 own = own.union(*(self.factors[argument] for argument in arguments))
-            self.factors[node], whole = own, [{own: node}]
+            self.factors[node] = own
+            whole = [{own: node}]
             self.terms[node] = (self._expand(node, self.terms) if len(own) > 1 else None) or whole
             scaled = operation == "*" and not all(self.factors.get(a) for a in arguments)
             linear = len(own) > 1 and (scaled or operation in ("+", "-", "negate"))
@@ -139,7 +142,9 @@ class _Expansion:
         found = dict(first)
         for own, node in second.items():
             met = [other for other in found if other & own or not other]
-            for other in met or list(found)[: not own]:
+            if not met and not own:
+                met = list(found)[:1]
+            for other in met:
                 own, node = own | other, self._graph.apply("*", found.pop(other), node)
             found[own] = node
         return found
@@ -148,7 +153,8 @@ class _Expansion:
         """Terms of one part, in the same factors, become one. A number joins the first of those."""
         lone: _Nodes = {}
         for term in terms:
-            for own, node in term.items() if len(term) == 1 else ():
+            if len(term) == 1:
+                [(own, node)] = term.items()
                 lone[own] = self._graph.apply("+", lone.get(own, self._graph.zero), node)
         if len(lone) > 1 and (number := lone.pop(frozenset(), None)) is not None:
             first = next(iter(lone))

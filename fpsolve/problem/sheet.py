@@ -13,7 +13,10 @@ from fpsolve.arrays import Floats, Ints
 from fpsolve.errors import InputError, shorten
 from fpsolve.problem.cells import convert, has_decimal_comma, is_number, split
 
-MAX_BYTES, MAX_LINES, MAX_CELLS = 250_000_000, 5_000_000, 50_000_000
+MAX_BYTES = 250_000_000
+MAX_LINES = 5_000_000
+MAX_CELLS = 50_000_000
+ROWS_AT_ONCE = 500
 
 _FILLER = ' \t,;|"\xa0\f\v\x1a'
 _EXCEL = re.compile(r'"?sep=([;,|\t])', re.I)
@@ -198,8 +201,8 @@ def _columns(
 ) -> list[str]:
     """Each column as one string with a cell a line, which takes little memory."""
     parts = []
-    for start in range(0, len(rows), 500):
-        block = [split(row, separator) for row in rows[start : start + 500]]
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        block = [split(row, separator) for row in rows[start : start + ROWS_AT_ONCE]]
         for i, cells in enumerate(block):
             if (count := len(cells)) == width:
                 continue

@@ -35,11 +35,12 @@ class Spline:
             if period:
                 turns, rest = np.divmod(ends[axis] - nodes[0], period)
                 first, last = turns * len(nodes) + np.searchsorted(nodes - nodes[0], rest)
-                turns, rows = np.divmod(
-                    np.arange(int(first) - 1 - WRAP, int(last) + 1 + WRAP), len(nodes)
-                )
-                nodes, lines, kept = nodes[rows] + turns * period, lines[rows], slice(WRAP, -WRAP)
-            slopes, nodes, lines = _limited_slopes(nodes, lines)[kept], nodes[kept], lines[kept]
+                numbers = np.arange(int(first) - 1 - WRAP, int(last) + 1 + WRAP)
+                turns, rows = np.divmod(numbers, len(nodes))
+                nodes, lines = nodes[rows] + turns * period, lines[rows]
+                kept = slice(WRAP, -WRAP)
+            slopes = _limited_slopes(nodes, lines)[kept]
+            nodes, lines = nodes[kept], lines[kept]
             reach = np.diff(nodes, prepend=nodes[0], append=nodes[-1]) / 3
             reach = reach.reshape(-1, *[1] * (values.ndim - 1))
             pairs = np.stack([lines - reach[:-1] * slopes, lines + reach[1:] * slopes], axis=1)
@@ -57,15 +58,9 @@ class Spline:
         """Over the table's cells that each box touches, and perhaps as many again."""
         if orders not in self._pyramids:
             self._pyramids[orders] = self._pyramid(orders)
-        first, last = (
-            np.array(
-                [
-                    np.searchsorted(nodes[1:-1], ends[end], "left" if end else "right")
-                    for nodes, ends in zip(self.nodes, box, strict=True)
-                ]
-            )
-            for end in (0, 1)
-        )
+        axes = [(nodes[1:-1], *ends) for nodes, ends in zip(self.nodes, box, strict=True)]
+        first = np.array([np.searchsorted(inner, low, "right") for inner, low, _ in axes])
+        last = np.array([np.searchsorted(inner, high, "left") for inner, _, high in axes])
         levels = np.ceil(np.log2(np.maximum((last - first).max(0), 1))).astype(np.int64)
         found = np.empty((2, len(levels)))
         for level in np.unique(levels).tolist():
@@ -103,9 +98,8 @@ def _limited_slopes(nodes: Floats, lines: Floats) -> Floats:
     slopes = CubicSpline(nodes, lines)(nodes, 1)
     others = [(0, 0)] * (lines.ndim - 1)
     widths = np.diff(nodes).reshape(-1, *[1] * len(others))
-    secants = np.pad(
-        np.diff(lines, axis=0) / widths, [(2, 2), *others], "reflect", reflect_type="odd"
-    )
+    secants = np.diff(lines, axis=0) / widths
+    secants = np.pad(secants, [(2, 2), *others], "reflect", reflect_type="odd")
     widths = np.pad(widths, [(2, 2), *others], "reflect")
     left, right = secants[1:-2], secants[2:-1]
     most = np.where(left * right > 0, 3 * np.sign(left) * np.minimum(abs(left), abs(right)), 0)

@@ -69,7 +69,8 @@ class Sum:
 
     def _termwise(self, lower: Floats, upper: Floats) -> Interval:
         ends = np.stack([lower, upper]).reshape(2, -1, self.dim).transpose(2, 0, 1)
-        out, rising = np.empty(ends.shape[1:]), self.weights[:, None] > 0
+        out = np.empty(ends.shape[1:])
+        rising = self.weights[:, None] > 0
         columns = [(column[:, None],) * 2 for column in self.rows.T]
         for part in blocks(out.shape[1], len(self.rows)):
             axes = [(a[part].copy(), b[part].copy()) for a, b in ends]

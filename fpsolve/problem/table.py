@@ -32,5 +32,6 @@ class Table:
         return grid
 
     def __str__(self) -> str:
-        named = isinstance(self.source, str | PathLike)
-        return f"the table {Path(self.source).name}" if named else "a table"  # type: ignore[arg-type]
+        if isinstance(self.source, str | PathLike):
+            return f"the table {Path(self.source).name}"
+        return "a table"

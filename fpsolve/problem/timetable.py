@@ -13,6 +13,7 @@ MOST_PIECES = 100_000
 SHORTEST = 1e-13  # a piece's length, relative to the time at its end
 SEEN_AT = np.linspace(0, 1, 9)
 PLACES = 24
+MOST_HALVINGS = 1100  # enough to go from 1 to the least double
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +33,12 @@ class Timetable:
         switches = [_switches(seam, end) for seam in seams.values() if seam.uniform]
         edges = np.unique(np.concatenate([[0.0, end], *switches]))
         edges = edges[np.append(np.diff(edges) > SHORTEST * edges[1:], True)]
-        if all(seam.uniform for seam in seams.values()) and all(
-            each.in_spacetime.partial(each.dim).constant == 0 for each in timed
-        ):
+        uniform = all(seam.uniform for seam in seams.values())
+        if uniform and all(each.in_spacetime.partial(each.dim).constant == 0 for each in timed):
             return cls(edges, True)
         points = points[np.linspace(0, len(points) - 1, PLACES).astype(int)]
         for formula in [*timed, *_signals(timed)]:
-            edges = _resolve(formula, points[: 1 if formula.uniform else None], edges)
+            edges = _resolve(formula, points[:1] if formula.uniform else points, edges)
         return cls(edges, False)
 
     def samples(self, count: int) -> Floats:
@@ -78,7 +78,7 @@ def _switches(seam: Formula, end: float) -> Floats:
     """The times at which it changes sign, by bisection on interval bounds."""
     formula, origin = seam.in_spacetime, np.zeros((1, seam.dim))
     spans = np.array([[0.0, end]])
-    for _ in range(1100):
+    for _ in range(MOST_HALVINGS):
         hulls = _lines(origin, spans)[:, 0]
         low, high = formula.bounds(hulls)
         changes: Bools = np.diff(np.sign(formula(hulls)))[:, 0] != 0
@@ -95,8 +95,11 @@ def _switches(seam: Formula, end: float) -> Floats:
 
 def _resolve(formula: Formula, points: Floats, edges: Floats) -> Floats:
     """Halve the pieces in which bounds promise far more change than the samples show."""
-    function, spans = formula.in_spacetime, np.column_stack([edges[:-1], edges[1:]])
-    rate, scales, found = function.partial(formula.dim), np.zeros(len(points)), [edges]
+    function = formula.in_spacetime
+    rate = function.partial(formula.dim)
+    spans = np.column_stack([edges[:-1], edges[1:]])
+    scales = np.zeros(len(points))
+    found = [edges]
     while len(spans):
         _require_few(len(spans) + sum(map(len, found)), edges[-1])
         widths = np.diff(spans)

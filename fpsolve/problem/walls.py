@@ -1,13 +1,14 @@
 """What happens at the named parts of the boundary."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError, shorten, suggest
+from fpsolve.problem.conventions import Coefficient
 from fpsolve.problem.formula import Formula
-from fpsolve.problem.values import Number, Parameters, vector
+from fpsolve.problem.values import Parameters, vector
 
 KINDS = ("reflecting", "absorbing", "reactive")
 KEYS = ("kind", "where", "rate", "reinject")
@@ -36,32 +37,37 @@ class Wall:
 
 def parse_walls(
     boundary: Mapping[str, Mapping[str, Any]] | None,
-    coefficient: Callable[[Number, str], Formula],
+    coefficient: Coefficient,
     dim: int,
     parameters: Parameters,
 ) -> tuple[Wall, ...]:
-    """`coefficient` parses a formula, given its text and its key."""
     if not isinstance(boundary or {}, Mapping) or len(boundary or {}) > MOST_WALLS:
         raise InputError(f"boundary: expected up to {MOST_WALLS} names, each with its keys.")
     walls = []
     for name, given in (boundary or {}).items():
         key = f"boundary.{shorten(str(name))}"
         kind = _checked_kind(given, key)
-        where, rate, target = (given.get(each) for each in KEYS[1:])
+        where, rate, target = given.get("where"), given.get("rate"), given.get("reinject")
         if where is not None:
-            if not isinstance(where, str):
-                raise InputError(f'{key}.where: expected a condition such as "x > 1", or "all".')
-            where = coefficient("1" if where.strip().lower() == "all" else where, f"{key}.where")
-            if where.timed:
-                raise InputError(f"{key}.where: a wall cannot move. Let a reactive rate use t.")
-            if where.constant is None and where.root not in where.graph.conditions:
-                raise InputError(f'{key}.where: expected a condition such as "x > 1", or "all".')
+            where = _condition(where, f"{key}.where", coefficient)
         if rate is not None:
             rate = coefficient(rate, f"{key}.rate")
         if target is not None:
             target = vector(target, dim, f"{key}.reinject", parameters)
         walls.append(Wall(str(name), kind, where, rate, target))
     return tuple(walls)
+
+
+def _condition(text: object, key: str, coefficient: Coefficient) -> Formula:
+    expected = f'{key}: expected a condition such as "x > 1", or "all".'
+    if not isinstance(text, str):
+        raise InputError(expected)
+    where = coefficient("1" if text.strip().lower() == "all" else text, key)
+    if where.timed:
+        raise InputError(f"{key}: a wall cannot move. Let a reactive rate use t.")
+    if where.constant is None and where.root not in where.graph.conditions:
+        raise InputError(expected)
+    return where
 
 
 def _checked_kind(given: Mapping[str, Any], key: str) -> str:
