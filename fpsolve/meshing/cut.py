@@ -10,8 +10,6 @@ from scipy.special import ndtr, ndtri
 from fpsolve.arrays import Bools, Floats
 from fpsolve.meshing.box import mesh_box
 from fpsolve.meshing.cells import Cells
-from fpsolve.meshing.cubature import Cubature, Integrand, integrate
-from fpsolve.meshing.gibbs import RULE_DEGREE
 from fpsolve.meshing.guide import Guide, balanced_inverse, covariance, squareness
 from fpsolve.meshing.region import Region
 from fpsolve.meshing.triangulation import Triangulation
@@ -20,7 +18,6 @@ from fpsolve.problem.landscape import Landscape
 
 OUTWARD = np.array([-1.0, 1.0])
 STRIP = 0.08  # of the width: the mass in it shows whether an open end is far enough out
-MOST_SHELLS = 25
 FURTHEST = 30.0  # widths by which an end moves at once
 
 
@@ -51,8 +48,8 @@ class Cut:
 
         With `shrink`, cut these finite ends too, if that leaves out much.
         """
-        axes = np.eye(len(box))
-        found = _reach(guide, axes, tail_reach(tolerance))
+        deviations, axes = tail_reach(tolerance), np.eye(len(box))
+        found = _reach(guide, axes, deviations)
         spare = np.where(np.isinf(box) | shrink, (box - found) * OUTWARD, 0)
         open_ = spare > 0.2 * np.ptp(found, axis=1)[:, None]
         straight = cls(np.where(open_, found, box), open_, axes, box)
@@ -62,12 +59,11 @@ class Cut:
         if not may_turn or len(metric) < 2 or min(squareness(spread), squareness(metric)) > 0.6:
             return straight
         # Axes in which the detail is round, and the cloud lies along the first.
-        root, axes, open_ = np.linalg.cholesky(metric), axes.copy(), open_.copy()
+        root = np.linalg.cholesky(metric)
+        axes, open_ = axes.copy(), open_.copy()
         axes[free] = np.linalg.eigh(root.T @ spread @ root)[1].T @ np.linalg.inv(root)
         open_[unwalled] = True
-        turned = cls(
-            np.where(open_, _reach(guide, axes, tail_reach(tolerance)), box), open_, axes, box
-        )
+        turned = cls(np.where(open_, _reach(guide, axes, deviations), box), open_, axes, box)
         return turned if turned._fits() else straight
 
     @classmethod
@@ -77,7 +73,7 @@ class Cut:
         """The same with no turn, and no wider than the tolerance is likely to need."""
         deviations, axes = snug_reach(tolerance, len(box)), np.eye(len(box))
         # The points of a guide that is no fair sample reach over two deviations themselves.
-        found = _reach(guide, axes, deviations - 1.7 * (not guide.sample))
+        found = _reach(guide, axes, deviations if guide.sample else deviations - 1.7)
         if landscape is not None:
             found = _before_steep_walls(found, guide.points, landscape, 0.65 * deviations**2 - 2.5)
         spare = np.where(np.isinf(box) | shrink, (box - found) * OUTWARD, 0)
@@ -105,12 +101,12 @@ class Cut:
         inside = np.vstack([self.ends.T, points @ np.linalg.inv(self.axes)])
         return self._moved(np.column_stack([inside.min(0), inside.max(0)]))
 
-    def widened(self, sides: Bools, by: float = 1.0) -> "Cut":
-        """With these ends moved out by a multiple of the cut's own width."""
-        return self._moved(self.ends + by * sides * OUTWARD * self.widths[:, None])
+    def widened(self) -> "Cut":
+        """With the open ends moved out by the cut's own width."""
+        return self._moved(self.ends + self.open * OUTWARD * self.widths[:, None])
 
     def widened_at(self, chosen: Bools, by: float, least: Floats | float = 0.0) -> "Cut":
-        """The same, with a flag for each open end, and the `least` multiple for each."""
+        """With the `chosen` open ends moved out `by` a multiple of the width, or by `least`."""
         multiples = np.zeros(self.open.shape)
         by *= 0.3 if self.snug else 1
         multiples[self.open] = chosen * np.maximum(by, np.minimum(least, FURTHEST))
@@ -148,8 +144,8 @@ class Cut:
         return ((self.nearness(points) > 0) & (speeds > 0)).any(-1)
 
     def shell(self) -> Cells:
-        """Cells that fill what `widened(open)` adds."""
-        mesh = self.widened(self.open).mesh((1 + self.open.sum(1)).tolist())
+        """Cells that fill what `widened` adds."""
+        mesh = self.widened().mesh((1 + self.open.sum(1)).tolist())
         position = mesh.geometry.centres() @ np.linalg.inv(self.axes)
         return mesh.geometry[((position < self.ends[:, 0]) | (position > self.ends[:, 1])).any(1)]
 
@@ -193,25 +189,3 @@ def _before_steep_walls(ends: Floats, points: Floats, landscape: Landscape, rise
         reached = OUTWARD[end] * np.append(lines[within][:, axis], points[order[0], axis])
         ends[axis, end] = OUTWARD[end] * min(reached.max(), OUTWARD[end] * ends[axis, end])
     return ends
-
-
-def enclose(
-    function: Integrand, cut: Cut, inside: float, tolerance: float, accuracy: float
-) -> tuple[Cut, list[Cubature]] | None:
-    """Widen a cut, over which |function| has the integral `inside`, until a shell adds almost none.
-
-    Returns the cut and the integrals over the shells, of which the last lies outside it; or None
-    if they do not converge.
-    """
-    shells: list[Cubature] = []
-    sizes = [np.inf, np.inf]
-    while len(shells) < MOST_SHELLS:
-        floor = tolerance * inside / 10
-        shells.append(integrate(function, cut.shell(), RULE_DEGREE, accuracy, MPI.COMM_SELF, floor))
-        sizes.append(float(np.abs(shells[-1].integrals).sum()))
-        if sizes[-1] <= tolerance * inside and (inside or len(shells) > 5):
-            return cut, shells
-        if len(shells) > 5 and sizes[-1] > 0.9 * sizes[-2] > 0.81 * sizes[-3]:
-            break
-        cut, inside = cut.widened(cut.open), inside + sizes[-1]
-    return None

@@ -8,9 +8,9 @@ from mpi4py import MPI
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError
-from fpsolve.meshing.beyond import look_beyond
+from fpsolve.meshing.beyond import enclose, look_beyond
 from fpsolve.meshing.cubature import integrate
-from fpsolve.meshing.cut import Cut, enclose
+from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.gibbs import RULE_DEGREE, Gibbs, Weighted, normalise
 from fpsolve.meshing.guide import Guide
 from fpsolve.meshing.region import Region
