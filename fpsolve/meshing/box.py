@@ -21,17 +21,23 @@ def mesh_box(
     """
     dim, shape = len(ends), np.add(counts, 1)
     strides = np.array([shape[axis + 1 :].prod() for axis in range(dim)])
-    paths = np.array([np.cumsum([0, *order]) for order in permutations(strides)])
+    paths = diagonal_paths(strides)
     mine = share(math.prod(counts) * len(paths), comm)
     boxes, path = np.divmod(np.arange(mine.start, mine.stop), len(paths))
     boxes, box = np.unique(boxes, return_inverse=True)
     nodes = (_positions(boxes, counts) @ strides)[box, None] + paths[path]
     labels, cells = np.unique(nodes, return_inverse=True)
-    indices, points = labels[:, None] // strides % shape, np.empty((len(labels), dim))
+    indices = labels[:, None] // strides % shape
+    points = np.empty((len(labels), dim))
     for axis, (lower, upper) in enumerate(ends):
         points[:, axis] = np.linspace(lower, upper, shape[axis])[indices[:, axis]]
     twins = indices % (shape - np.isin(range(dim), periodic)) @ strides if periodic else None
     return Triangulation(points, cells, twins=twins, comm=comm, labels=labels)
+
+
+def diagonal_paths(strides: Ints) -> Ints:
+    """The vertices of the d! simplices of a grid's box, as offsets from its first corner."""
+    return np.array([np.cumsum([0, *order]) for order in permutations(strides)])
 
 
 def _positions(numbers: Ints, counts: Sequence[int]) -> Ints:

@@ -1,12 +1,12 @@
 """The visited part of a table, as a mesh."""
 
 from collections.abc import Sequence
-from itertools import permutations
 
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats, Ints
 from fpsolve.errors import InputError
+from fpsolve.meshing.box import diagonal_paths
 from fpsolve.meshing.periodic import FEWEST_CELLS
 from fpsolve.meshing.triangulation import Triangulation, first_linked
 
@@ -35,15 +35,15 @@ def mesh_visited(
         if axis in periodic and len(nodes) < 2 * FEWEST_CELLS:
             walls = np.union1d(walls, np.linspace(lower, upper, FEWEST_CELLS + 1))
         margin = 1e-3 * np.diff(nodes).min()
-        planes.append(
-            np.r_[lower, walls[(walls > lower + margin) & (walls < upper - margin)], upper]
-        )
+        walls = walls[(walls > lower + margin) & (walls < upper - margin)]
+        planes.append(np.r_[lower, walls, upper])
         middles = (planes[-1][1:] + planes[-1][:-1]) / 2
         visited = visited.take(nearest_nodes(nodes, period, middles), axis)
     if not visited.any():
         raise InputError("domain: the table's energy is inf in all of it.")
 
-    count, corners = int(visited.sum()), np.array(list(np.ndindex((2,) * dim)))
+    count = int(visited.sum())
+    corners = np.array(list(np.ndindex((2,) * dim)))
     numbers = np.where(visited, visited.cumsum().reshape(visited.shape) - 1, -1)
     strides = 2 ** np.arange(dim)[::-1]
 
@@ -55,13 +55,11 @@ def mesh_visited(
 
     lines = [np.moveaxis(numbers, axis, 0) for axis in range(dim)]
     inner = [links(axis, line[:-1], line[1:]) for axis, line in enumerate(lines)]
-    used, vertices = np.unique(
-        first_linked(count * len(corners), np.hstack(inner)), return_inverse=True
-    )
+    firsts = first_linked(count * len(corners), np.hstack(inner))
+    used, vertices = np.unique(firsts, return_inverse=True)
     indices = np.argwhere(visited)[used // len(corners)] + corners[used % len(corners)]
     points = np.column_stack([plane[index] for plane, index in zip(planes, indices.T, strict=True)])
-    paths = np.array([np.cumsum([0, *order]) for order in permutations(strides)])
-    cells = vertices.reshape(count, -1)[:, paths].reshape(-1, dim + 1)
+    cells = vertices.reshape(count, -1)[:, diagonal_paths(strides)].reshape(-1, dim + 1)
     outer = [vertices[links(axis, lines[axis][-1:], lines[axis][:1])] for axis in periodic]
     twins = first_linked(len(points), np.hstack(outer)) if periodic else None
     return Triangulation(points, cells, twins=twins)
