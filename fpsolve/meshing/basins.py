@@ -37,7 +37,8 @@ def deep_wells(mesh: Triangulation, heights: Floats, drained: Bools, depth: floa
     bottoms = {basin: rest for part in everywhere for basin, *rest in part}
 
     # Flood the passes from the lowest up. The higher of the two bottoms is then done with.
-    joined, found = {basin: basin for basin in sorted(bottoms)}, []
+    joined = {basin: basin for basin in sorted(bottoms)}
+    found = []
 
     def bottom(basin: int) -> int:
         while joined[basin] != basin:
@@ -49,7 +50,8 @@ def deep_wells(mesh: Triangulation, heights: Floats, drained: Bools, depth: floa
         low, high = sorted([bottom(a), bottom(b)])
         if low != high:
             joined[high] = low
-            found += [high] * bool(height - bottoms[high][1] > depth)
+            if height - bottoms[high][1] > depth:
+                found.append(high)
     found += [basin for basin in joined if joined[basin] == basin]
     return np.array([number for number, _, dry in map(bottoms.__getitem__, found) if not dry], int)
 

@@ -50,7 +50,8 @@ def place_walls(equation: Equation, region: Region) -> tuple[Equation, Region]:
                 f"{second.key}: it overlaps {first.key} at {place(points[shared.argmax()])}. Keep "
                 "them apart, or one wholly inside the other, where the smaller counts."
             )
-    parts, by_mesh = [], np.split(_first(members), np.cumsum([on_box, *sizes]))[1:]
+    by_mesh = np.split(_first(members), np.cumsum([on_box, *sizes]))[1:]
+    parts = []
     for (axes, mesh), labels in zip(region.meshes, by_mesh, strict=False):
         groups = {wall.key: mesh.boundary_vertices[labels == i] for i, wall in enumerate(walls)}
         parts.append(Part(axes, replace(mesh, facet_groups=mesh.facet_groups | groups)))
@@ -112,7 +113,8 @@ def facet_labels(equation: Equation, region: Region, mesh: Triangulation) -> Int
 
 def box_label(equation: Equation, region: Region, face: tuple[int, int] | None = None) -> Formula:
     """The number of the exit at a point of the box's boundary, or of one `face`; else -1."""
-    names, label = face_names(equation.variables), equation.energy.transformed("-1")
+    names = face_names(equation.variables)
+    label = equation.energy.transformed("-1")
     for wall in reversed(equation.walls):
         where = _box_condition(wall, region)
         if wall.where is None and wall.name in names:
@@ -130,7 +132,8 @@ def absorbers_at(equation: Equation, region: Region, point: Floats) -> list[Wall
     """The absorbing walls that a point lies on, and that have noise across them there."""
     if not equation.exits:
         return []
-    unit, faces = np.eye(region.dim), [f for f in region.faces if point[f[0]] == region.ends[f]]
+    unit = np.eye(region.dim)
+    faces = [(axis, end) for axis, end in region.faces if point[axis] == region.ends[axis, end]]
     normals = unit[[axis for axis, _ in faces]]
     # In a corner, each face has the wall that is a hair away from the others.
     inward = sum((1 - 2 * end) * unit[axis] for axis, end in faces)
@@ -165,6 +168,7 @@ def face_groups(mesh: Triangulation, ends: Floats, variables: Sequence[str]) -> 
 
 
 def _first(members: Bools) -> Ints:
+    """The first row that has each column, or -1."""
     return np.vstack([~members.any(0), members]).argmax(0) - 1
 
 
@@ -186,15 +190,15 @@ def _members(wall: Wall, equation: Equation, region: Region, on_box: Floats) -> 
     if wall.name in known:
         return np.concatenate(found)
     name = shorten(wall.name)
-    reason = (
-        f'"{name}" is a group that the mesh lacks' if meshes else f'the box has no face "{name}"'
-    )
     if any(wall.name in mesh.cell_groups for mesh in meshes):
         reason = f'"{name}" is a group of cells, not facets'
     elif wall.name in names and region.boxed[axis := names.index(wall.name) // 2]:
-        reason = (
-            f"that end is {'periodic' if axis in region.periodic else 'infinite'}, and has no wall"
-        )
+        kind = "periodic" if axis in region.periodic else "infinite"
+        reason = f"that end is {kind}, and has no wall"
+    elif meshes:
+        reason = f'"{name}" is a group that the mesh lacks'
+    else:
+        reason = f'the box has no face "{name}"'
     raise InputError(
         f"{wall.key}: {reason}. Its {'boundary groups' if meshes else 'faces'} are: "
         f"{shorten(', '.join(known), 300) or 'none'}. For any other part, add a key such as "

@@ -63,7 +63,8 @@ def integrate(
         budget -= 5 + int(total(comm, chosen.sum()))
         if budget < 0:
             break
-        halves, negligible = patches[chosen].split(), (tolerance * size + floor) * 1e-5
+        halves = patches[chosen].split()
+        negligible = (tolerance * size + floor) * 1e-5
         with together(comm):
             table = np.hstack([table[:, ~chosen], _survey(function, halves, degree, negligible)])
         patches = Patches.join([patches[~chosen], halves])

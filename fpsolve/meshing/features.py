@@ -9,6 +9,7 @@ from fpsolve.meshing.rules import changes_sign
 from fpsolve.problem.formula import Formula
 
 MOST_PATCHES = 2000  # followed at each level of the search, in each batch of cells
+HALVINGS = 36  # of a cell along each axis, at most
 
 
 def hidden_features(energy: Formula, cells: Cells, seen_at: Floats, scale: float | Floats) -> Bools:
@@ -18,7 +19,9 @@ def hidden_features(energy: Formula, cells: Cells, seen_at: Floats, scale: float
     that changes the energy by less than `scale` across the cell is ignored.
     """
     hidden, scales = np.zeros(len(cells), bool), np.broadcast_to(scale, len(cells))
-    for batch in batches(0 if energy.uniform else len(cells), len(seen_at)):
+    if energy.uniform:
+        return hidden
+    for batch in batches(len(cells), len(seen_at)):
         hidden[batch] = _search(energy, cells[batch], seen_at, scales[batch])
     return hidden
 
@@ -32,7 +35,7 @@ def _search(energy: Formula, cells: Cells, seen_at: Floats, scale: Floats) -> Bo
     centre = corners(cells.dim).mean(0, keepdims=True)
     hidden, singular = np.zeros((2, len(cells)), bool)
     patches = Patches.whole(cells)
-    for _ in range(36 * cells.dim):
+    for _ in range(HALVINGS * cells.dim):
         bound = (energy.slope_bounds(patches.hulls()) * widths[patches.owners]).sum(1)
         excess = bound / steep[patches.owners]
         # A singularity is felt from afar, so the solves do differ there.
@@ -50,8 +53,9 @@ def hidden_seams(seam: Formula, cells: Cells) -> Bools:
     """The cells, or facets, in which the seam changes sign although their vertices agree."""
     values = seam(cells.vertices)
     signs, noise = np.sign(values.sum(1)), 1e-15 * np.abs(values).max(1)
-    hidden, patches = np.zeros(len(cells), bool), Patches.whole(cells)[~changes_sign(values)]
-    for _ in range(36 * cells.dim):
+    hidden = np.zeros(len(cells), bool)
+    patches = Patches.whole(cells)[~changes_sign(values)]
+    for _ in range(HALVINGS * cells.dim):
         hulls, owners = patches.hulls(), patches.owners
         hidden[owners[signs[owners] * seam(hulls.mean(1)) < -noise[owners]]] = True
         depth = -(signs[owners] * np.array(seam.bounds(hulls))).min(0)

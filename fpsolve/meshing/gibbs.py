@@ -74,9 +74,8 @@ class Weighted:
 
     def __call__(self, points: Floats) -> Floats:
         weights = self.gibbs(points)
-        return (
-            np.where(weights < 1e-290, 0, self.formula(points)) * weights
-        )  # it may overflow there
+        # The formula may overflow where the density vanishes.
+        return np.where(weights < 1e-290, 0, self.formula(points)) * weights
 
     def bounds(self, hulls: Floats) -> Interval:
         with np.errstate(all="ignore"):

@@ -25,7 +25,8 @@ class Guide:
 
     def thinned(self, count: int) -> "Guide":
         """With up to this many points, half of them reported ones if there are such."""
-        rng, kinds = np.random.default_rng(0), (self.reported, ~self.reported)
+        rng = np.random.default_rng(0)
+        kinds = self.reported, ~self.reported
         rows = np.concatenate([rng.permutation(np.flatnonzero(k))[: count // 2] for k in kinds])
         return Guide(self.points[rows], self.precisions[rows], self.reported[rows], self.earliest)
 

@@ -55,8 +55,8 @@ class Locator:
         )
         return found, reference[:, : self.dim]
 
-    def contains(self, points: Floats, slack: float = ON_WALL) -> Bools:
-        return self(points, slack)[0] >= 0
+    def contains(self, points: Floats) -> Bools:
+        return self(points)[0] >= 0
 
 
 @cached(error_model="numpy")

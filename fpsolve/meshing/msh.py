@@ -125,7 +125,8 @@ def _entities(numbers: _Numbers, partitioned: bool) -> dict[tuple[int, int], lis
     groups = {}
     for dim, count in enumerate(numbers.sizes(4)):
         for _ in range(count):
-            (tag,), parent_dim = numbers.ints(1), dim
+            (tag,) = numbers.ints(1)
+            parent_dim = dim
             if partitioned:
                 parent_dim = numbers.ints(2)[0]
                 numbers.ints(numbers.count())

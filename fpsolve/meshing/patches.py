@@ -34,10 +34,8 @@ class Patches:
 
     @classmethod
     def join(cls, parts: Sequence["Patches"]) -> "Patches":
-        columns = zip(
-            *((part.owners, part.vertices, part.fractions) for part in parts), strict=True
-        )
-        return cls(parts[0].cells, *(np.concatenate(column) for column in columns))
+        arrays = ((part.owners, part.vertices, part.fractions) for part in parts)
+        return cls(parts[0].cells, *map(np.concatenate, zip(*arrays, strict=True)))
 
     def __len__(self) -> int:
         return len(self.owners)

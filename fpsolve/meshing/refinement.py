@@ -25,7 +25,8 @@ class _Edges:
     def __init__(self, mesh: Triangulation) -> None:
         ends, base = np.sort(mesh.cells[:, edges(mesh.dim)]), max(len(mesh.points), 1)
         keys, self.of_cell = np.unique(ends[..., 0] * base + ends[..., 1], return_inverse=True)
-        self._mesh, self.pairs = mesh, np.column_stack(np.divmod(keys, base))
+        self.pairs = np.column_stack(np.divmod(keys, base))
+        self._mesh = mesh
 
     @cached_property
     def copies(self) -> Directory:
@@ -88,7 +89,8 @@ def fit(
         turned = np.greater(*mesh.glued_numbers[found.pairs].T)
         agreed = found.copies.combine(np.where(turned, 1 - fractions, fractions), np.fmin)
         turns = found.turns(np.rint(1e6 * np.abs(np.nan_to_num(agreed) - 0.5)))
-        fractions, chosen = np.where(turned, 1 - agreed, agreed), ~np.isnan(agreed)
+        fractions = np.where(turned, 1 - agreed, agreed)
+        chosen = ~np.isnan(agreed)
         mesh, parents = _cut_edges(mesh, found.pairs[chosen], fractions[chosen], turns[chosen])
         ancestors = ancestors[parents]
     return mesh, ancestors
@@ -133,7 +135,8 @@ def _cut_edges(
     mesh: Triangulation, pairs: Ints, fractions: Floats, turns: Ints
 ) -> tuple[Triangulation, Ints]:
     """Put a vertex on each edge, at that fraction of the way. Twins have the same turn."""
-    comm, dim, old, twins = mesh.comm, mesh.dim, len(mesh.points), None
+    comm, dim, old = mesh.comm, mesh.dim, len(mesh.points)
+    twins = None
     cuts = Directory(comm, turns)
     if mesh.twins is None:
         numbers = mesh.point_count + cuts.numbers
@@ -166,7 +169,7 @@ def _cut_edges(
 
 def _bent(mesh: Triangulation, nodes: Floats) -> Triangulation:
     """Straight cells, with these coordinates for each one's vertices and the nodes on its edges."""
-    comm, twins, found = mesh.comm, None, _Edges(mesh)
+    comm, found = mesh.comm, _Edges(mesh)
     used, cells = np.unique(mesh.cells, return_inverse=True)
     cells = np.hstack([cells, len(used) + found.of_cell])
     vertices = Directory(comm, mesh.point_numbers[used])
@@ -175,6 +178,7 @@ def _bent(mesh: Triangulation, nodes: Floats) -> Triangulation:
     # The cells at a node differ in their rounding, so the first one places it.
     points = nodes.reshape(-1, mesh.dim)[np.unique(cells, return_index=True)[1]]
     points = np.vstack([vertices.first(points[: len(used)]), middles.first(points[len(used) :])])
+    twins = None
     if mesh.twins is not None:
         firsts = Directory(comm, mesh.twins[used]).combine(vertices.numbers, np.minimum)
         twins = np.append(firsts, labels[len(used) :])
@@ -190,7 +194,8 @@ def _split(simplices: Ints, pairs: Ints, first_new: int) -> tuple[Ints, Ints]:
     base = first_new + len(pairs)
     keys = pairs[:, 0] * base + pairs[:, 1]
     order = np.argsort(keys)
-    keys, done = keys[order], []
+    keys = keys[order]
+    done = []
     while len(simplices):
         ends = np.sort(simplices[:, local])
         wanted = ends[..., 0] * base + ends[..., 1]

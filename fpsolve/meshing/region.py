@@ -144,16 +144,12 @@ class Region:
     def _in_box(self, count: int, rng: np.random.Generator) -> Floats:
         exponents = rng.uniform(-12, 12, (count, self.dim))
         exponents[::2] = exponents[::2, :1]
-        far, (lower, upper) = 10**exponents * rng.normal(size=exponents.shape), self.ends.T
+        far = 10**exponents * rng.normal(size=exponents.shape)
+        lower, upper = self.ends.T
         with np.errstate(invalid="ignore"):
-            options = (
-                lower + (upper - lower) * rng.random(far.shape),
-                lower + abs(far),
-                upper - abs(far),
-            )
-            return np.select(
-                [np.isfinite(upper - lower), lower > -np.inf, upper < np.inf], options, far
-            )
+            between = lower + (upper - lower) * rng.random(far.shape)
+            cases = [np.isfinite(upper - lower), lower > -np.inf, upper < np.inf]
+            return np.select(cases, [between, lower + abs(far), upper - abs(far)], far)
 
 
 def uniform_in_simplex(uniforms: Floats) -> Floats:

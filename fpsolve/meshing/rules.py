@@ -92,8 +92,6 @@ def _across_seam(
     t = np.hstack([root * nodes.T, root + (1 - root) * nodes.T])
     weights = np.hstack([root * weights, (1 - root) * weights])
     weights = weights * (1 - t) ** (below - 1) * t ** (dim - below)
-    weights = (weights.reshape(len(rows), len(line_weights), -1) * line_weights).reshape(
-        len(rows), -1
-    )
+    weights = weights.reshape(len(rows), len(line_weights), -1) * line_weights
     reference = (starts + t[..., None] * spans).reshape(len(rows), -1, dim)
-    return _rule(patches, rows, reference, weights)
+    return _rule(patches, rows, reference, weights.reshape(len(rows), -1))

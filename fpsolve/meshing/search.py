@@ -12,7 +12,8 @@ from fpsolve.problem.landscape import Work
 from fpsolve.problem.separation import is_polynomial
 
 WIDEST = 35.0  # the search reaches sinh(35) = 8e14 widths
-MOST_BOXES, MOST_TURNS = 1000, 300
+MOST_BOXES = 1000
+MOST_TURNS = 300
 
 
 class Outliers(NamedTuple):
@@ -23,7 +24,8 @@ class Outliers(NamedTuple):
 
 def outliers(formula: Formula, region: Region) -> Outliers:
     """Where in a bounded region a formula is well beyond the range of most of its values."""
-    samples, found, levels = region.scatter(200), [], [np.inf, -np.inf]
+    samples = region.scatter(200)
+    found, levels = [], [np.inf, -np.inf]
     used = np.isin(range(region.dim), [*formula.graph.axes_of(formula.root)])
     for axes, _ in region.parts:
         used[axes] = used[axes].any()
@@ -35,7 +37,8 @@ def outliers(formula: Formula, region: Region) -> Outliers:
         ends = np.where(used[:, None], region.ends, samples[0][:, None])
         points = np.where(used, low_points(signed, ends, samples, level, 0), samples[0])
         points = points[region.contains(points) & (signed(points) < level)]
-        levels[side] = sign * level if len(points) else levels[side]
+        if len(points):
+            levels[side] = sign * level
         for _ in range(3):  # the deepest, and then those that are not near it
             if len(points):
                 heights = signed(points)
@@ -63,9 +66,9 @@ def low_points(
         free &= (len(ends) <= 3) | np.isin(range(len(ends)), [*energy.graph.axes_of(energy.root)])
     turns = [free] if len(ends) <= 3 else np.eye(len(ends), dtype=bool)[free]
     lower, upper = np.clip(np.arcsinh((ends.T - centre) / width), -WIDEST, WIDEST)
-    origins, size, found = lower[None], upper - lower, [around[:0]]
     idle = np.clip(np.zeros(len(ends)), lower, upper)  # where an axis that does not matter is held
-    origins, size = np.where(free, origins, idle), size * free
+    origins, size = np.where(free, lower[None], idle), (upper - lower) * free
+    found = [around[:0]]
     for halved in islice(cycle(turns), MOST_TURNS):
         if not len(origins) or size.max() <= 1e-13:
             break

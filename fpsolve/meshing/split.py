@@ -97,9 +97,8 @@ class Block:
         # cell with nodes on its edges only lacks the highest of them.
         lattice = np.rint([2 * reference[amid].mean(0) for amid in self._amid()])
         powers = np.array(sorted([*2 * reference, *lattice], key=lambda p: p @ p)[: len(nodes)])
-        at_points, at_nodes = (
-            (x[:, None] ** powers).prod(-1) for x in (weights @ reference, nodes)
-        )
+        at_points = ((weights @ reference)[:, None] ** powers).prod(-1)
+        at_nodes = (nodes[:, None] ** powers).prod(-1)
         return at_points @ np.linalg.inv(at_nodes)
 
     def _reference(self) -> Floats:

@@ -103,7 +103,8 @@ class Triangulation:
         """
         cells, depths = np.full(len(points), -1), np.full(len(points), -np.inf)
         if len(self.cells) and len(points):
-            cells, reference = self.locator(points, *[] if slack is None else [slack])
+            locate = self.locator
+            cells, reference = locate(points) if slack is None else locate(points, slack)
             least = np.minimum(reference.min(1), np.subtract.reduce(reference, 1, initial=1))
             depths[cells >= 0] = np.minimum(least, 0)[cells >= 0]
         deepest = depths.copy()
@@ -121,9 +122,8 @@ class Triangulation:
     @cached_property
     def _rim(self) -> tuple[Ints, Ints, Directory]:
         """The facets with one cell on this rank, as in `boundary_owners`; and who else has them."""
-        cell, opposite = np.nonzero(
-            np.bincount(self.facet_numbers.ravel())[self.facet_numbers] == 1
-        )
+        counts = np.bincount(self.facet_numbers.ravel())
+        cell, opposite = np.nonzero(counts[self.facet_numbers] == 1)
         facets = np.sort(self.glued[cell[:, None], facet_corners(self.dim)[opposite]])
         return cell, opposite, Directory(self.comm, *facets.T)
 
@@ -206,8 +206,6 @@ def number_rows(rows: Ints) -> Ints:
     """Numbers from 0 that are equal for equal rows; several times faster than `np.unique`."""
     order = np.lexsort(rows.T)
     ordered = rows[order]
-    numbers = np.empty(len(rows), np.int64)
-    numbers[order] = np.concatenate([[0], (ordered[1:] != ordered[:-1]).any(1).cumsum()])[
-        : len(rows)
-    ]
+    numbers = np.zeros(len(rows), np.int64)
+    numbers[order[1:]] = (ordered[1:] != ordered[:-1]).any(1).cumsum()
     return numbers
