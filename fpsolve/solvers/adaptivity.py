@@ -22,6 +22,11 @@ MOST_ROUNDS = 60
 MOST_WIDENINGS = 14
 AIM = 0.55  # of the tolerance: a near miss costs a whole round
 
+# Limits that both kinds of refiner can meet.
+NO_MEMORY = "the memory budget"
+NO_HELP = "refining no longer helps"
+NO_ADAPTING = "adapt is off"
+
 
 @dataclass(frozen=True, eq=False)
 class Finding:
@@ -161,7 +166,7 @@ def _futility(rounds: list[_Round]) -> str | None:
     if sum(each.unsolved for each in rounds[-2:]) == 2:
         return "the iterations on a product do not converge"
     if _has_stalled(rounds[max(widenings, default=0) :]):
-        return "refining no longer helps"
+        return NO_HELP
     return f"{MOST_ROUNDS} rounds of refinement" if len(rounds) >= MOST_ROUNDS else None
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from fpsolve.arrays import Field, Floats
 from fpsolve.parallel import total
 from fpsolve.problem.problem import Start
+from fpsolve.solvers.assessment import Cause
 from fpsolve.solvers.network import Network, logarithm, solved
 from fpsolve.solvers.points import probe_loads, value_shares
 from fpsolve.solvers.rare import STEEP, Answer, RareTask, away_from
@@ -58,15 +59,11 @@ class ExitTimes(RareTask):
         # On too coarse a mesh a time may be negative, and its logarithm NaN.
         least = np.exp(min(np.nan_to_num(wanted, nan=log_mean), default=0))
         crossings = _crossing_times(generator) / least * (generator.floors < top)
-        unseen = {
-            "the start's integrals": start.errors,
-            STEEP: shortcuts
-            + generator.clipped
-            * (np.minimum(crossings, 1) + presence * _ranges(generator, list(ends.values()))),
-        }
-        shares = shares * away_from(space, pins) + np.minimum(
-            crossings * _amplification(generator), 1
-        )
+        varying = presence * _ranges(generator, list(ends.values()))
+        steep = generator.clipped * (np.minimum(crossings, 1) + varying)
+        unseen = {str(Cause.START): start.errors, STEEP: shortcuts + steep}
+        amplified = np.minimum(crossings * _amplification(generator), 1)
+        shares = shares * away_from(space, pins) + amplified
         return Answer(space, numbers, fields, shares, densities, unseen, {}, leak + cut)
 
     def report[F: Field](

@@ -30,7 +30,7 @@ from fpsolve.problem.formula import Formula
 from fpsolve.problem.separation import factors_of, is_polynomial, section, separate
 from fpsolve.solvers import first_mesh
 from fpsolve.solvers.marking import refine_to_goal
-from fpsolve.solvers.numerics import Numerics
+from fpsolve.solvers.numerics import CELLS_NEED_A_BOX, Numerics
 from fpsolve.spaces.product.factor import Factor, step
 
 HIGHEST_DEGREE = {1: 10, 2: 6, 3: 4}
@@ -81,7 +81,7 @@ class Planner:
         self._owners = [n for n, axes in enumerate(self.groups) for _ in axes]
         self._highest = HIGHEST_DEGREE[1] if region.is_product else HIGHEST_IN_3D
         if numerics.cells is not None and not intervals:
-            raise InputError("numerics.cells: it is for a box; a mesh file has its own cells.")
+            raise InputError(CELLS_NEED_A_BOX)
 
     def first(self, cut: Cut, tolerance: float, part: float) -> list[FactorPlan]:
         """With a `part` of the nodes that an interval is expected to need."""

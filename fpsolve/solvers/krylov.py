@@ -5,7 +5,7 @@ from scipy.linalg import expm
 
 from fpsolve.arrays import Floats
 from fpsolve.parallel import total
-from fpsolve.spaces.operator import Operator, Solve
+from fpsolve.spaces.operator import EXITS, Operator, Solve
 
 LARGEST_BASIS = 80
 
@@ -21,7 +21,7 @@ class Krylov:
     def __init__(self, operator: Operator, solve: Solve, shift: float, load: Floats) -> None:
         self._space, self._solve, self.shift = operator.space, solve, shift
         space, self._sinks, self._lost = operator.space, operator.sinks, ~operator.returning
-        self._conserves = not operator.equation.kills and not self._lost[:-2].any()
+        self._conserves = not operator.equation.kills and not self._lost[EXITS].any()
         self.descends, self.comm = operator.equation.descends, space.comm
         self._contents = space.volumes + shift * operator.loss
         self.basis = np.empty((LARGEST_BASIS + 1, len(load)))

@@ -17,9 +17,9 @@ from fpsolve.meshing.sharing import balanced, spread
 from fpsolve.meshing.triangulation import Triangulation
 from fpsolve.parallel import Comm, exact_total
 from fpsolve.solvers import first_mesh
-from fpsolve.solvers.adaptivity import AIM, Finding, Refiner
+from fpsolve.solvers.adaptivity import AIM, NO_ADAPTING, NO_HELP, NO_MEMORY, Finding, Refiner
 from fpsolve.solvers.marking import refine_to_goal
-from fpsolve.solvers.numerics import HIGHEST_DEGREE, Numerics
+from fpsolve.solvers.numerics import CELLS_NEED_A_BOX, HIGHEST_DEGREE, USE_LESS, Numerics
 from fpsolve.solvers.preparation import Preparation
 from fpsolve.spaces import size
 from fpsolve.spaces.mesh_space import MeshSpace
@@ -84,7 +84,7 @@ class MeshRefiner(Refiner):
         tolerance, counts = numerics.tolerance, numerics.cells
         if isinstance(domain, Triangulation):
             if counts is not None:
-                raise InputError("numerics.cells: it is for a box; a mesh file has its own cells.")
+                raise InputError(CELLS_NEED_A_BOX)
             cells, what = len(domain.cells), "domain.mesh: its cells"
         else:
             what = "memory: the first mesh" if counts is None else "numerics.cells: these"
@@ -97,10 +97,8 @@ class MeshRefiner(Refiner):
         degree = numerics.degree or first_mesh.affordable_degree(dim, tolerance, cells)
         while numerics.degree is None and degree > 2 and cells > self._most_cells(degree):
             degree -= 1
-        cure = "Use fewer cells, a lower degree, or more memory."
-        require_memory(
-            self._bytes(cells, degree), numerics.memory, f"{what}, at degree {degree},", cure
-        )
+        needed = self._bytes(cells, degree)
+        require_memory(needed, numerics.memory, f"{what}, at degree {degree},", USE_LESS)
         if isinstance(domain, Triangulation):
             cut, mesh = None, spread(domain, self.comm)
         else:
@@ -131,7 +129,7 @@ class MeshRefiner(Refiner):
         if numerics.degree is None and near and fits and plan.degree <= preferred:
             return replace(plan, degree=plan.degree + 1)
         if not numerics.adapt:
-            return replace(plan, degree=plan.degree + 1) if may_raise and fits else "adapt is off"
+            return replace(plan, degree=plan.degree + 1) if may_raise and fits else NO_ADAPTING
         goal = max(
             AIM * numerics.tolerance / finding.error, 1 / 30 if finding.error > 0.03 else 1e-3
         )
@@ -153,8 +151,8 @@ class MeshRefiner(Refiner):
         ):
             return replace(plan, degree=plan.degree + 1)
         if growth < 1.05 and most < 1.2 * cells:
-            return "the memory budget"
-        return replace(plan, mesh=balanced(mesh)) if growth > 1 else "refining no longer helps"
+            return NO_MEMORY
+        return replace(plan, mesh=balanced(mesh)) if growth > 1 else NO_HELP
 
     def _is_singular(self, mesh: Triangulation, shares: Floats) -> bool:
         """Whether much of the error is at the singular points."""

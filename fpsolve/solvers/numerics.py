@@ -12,6 +12,8 @@ from fpsolve.problem.values import integer, is_list, number
 
 HIGHEST_DEGREE = {1: 20, 2: 14, 3: 10}
 TOLERANCE = 1e-4
+CELLS_NEED_A_BOX = "numerics.cells: it is for a box; a mesh file has its own cells."
+USE_LESS = "Use fewer cells, a lower degree, or more memory."
 
 
 @dataclass(frozen=True)

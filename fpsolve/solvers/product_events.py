@@ -142,9 +142,8 @@ class ProductExitTimes(ExitTimes):
                 shares
                 + errors.shares * near / max(space.comm.allgather(near.max(initial=0))) / GAIN / 10
             )
-        unseen = _evenly(space, {ROUNDING: 30 * space.unsolved}) | {
-            "the start's integrals": start.errors
-        }
+        unseen = _evenly(space, {ROUNDING: 30 * space.unsolved})
+        unseen[str(Cause.START)] = start.errors
         return Answer(space, numbers, fields, shares, [occupation], unseen, {}, cut, decay=decay)
 
 

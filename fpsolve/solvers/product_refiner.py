@@ -15,9 +15,9 @@ from fpsolve.meshing.region import Region
 from fpsolve.parallel import Comm
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
-from fpsolve.solvers.adaptivity import AIM, Finding, Refiner
+from fpsolve.solvers.adaptivity import AIM, NO_ADAPTING, NO_HELP, NO_MEMORY, Finding, Refiner
 from fpsolve.solvers.factor_plans import FactorPlan, Planner
-from fpsolve.solvers.numerics import Numerics
+from fpsolve.solvers.numerics import USE_LESS, Numerics
 from fpsolve.spaces.linear import Method
 from fpsolve.spaces.mesh_space import MeshSpace
 from fpsolve.spaces.partition import Partition
@@ -78,7 +78,7 @@ class ProductRefiner(Refiner):
         numerics, needed = self.numerics, self.expected_bytes()
         if needed <= numerics.memory:
             return
-        what, cure = "numerics.cells: these", "Use fewer cells, a lower degree, or more memory."
+        what, cure = "numerics.cells: these", USE_LESS
         if numerics.cells is None:
             what = f"numerics.tolerance: {numerics.tolerance:g} in {self.region.dim} dimensions"
             # The estimate is rough, so the offer leaves room.
@@ -107,7 +107,7 @@ class ProductRefiner(Refiner):
             return limit
         self.cut, self._error = finding.wider, np.inf
         self._plans = [self._planner.widened(plan, self.cut) for plan in self._plans]
-        return None if self._bytes(self._plans) <= self.numerics.memory else "the memory budget"
+        return None if self._bytes(self._plans) <= self.numerics.memory else NO_MEMORY
 
     def _refine(self, finding: Finding) -> str | None:
         numerics, error, before = self.numerics, finding.error, self._error
@@ -141,11 +141,11 @@ class ProductRefiner(Refiner):
                 for plan, own in zip(self._plans, gains, strict=True)
             ]
             if plans == self._plans:
-                return "refining no longer helps" if self.numerics.adapt else "adapt is off"
+                return NO_HELP if self.numerics.adapt else NO_ADAPTING
             if self._bytes(plans) <= self.numerics.memory:
                 self._plans = plans
                 return None
-        return "the memory budget"
+        return NO_MEMORY
 
     def _gains(self, shares: Floats, goal: float, decay: float) -> list[Floats]:
         """For each cell, the further degrees that meet the goal with the fewest unknowns.

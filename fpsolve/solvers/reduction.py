@@ -13,7 +13,7 @@ import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.spaces.mesh_operator import MeshOperator
-from fpsolve.spaces.operator import CUT
+from fpsolve.spaces.operator import CUT, EXITS
 from fpsolve.spaces.smoothness import roughness
 
 MOST_PINS = 100
@@ -103,7 +103,7 @@ class Reduction(ExitStack):
         pairs = [
             *zip(self.stays, others @ self._catches + self.operator.sinks[CUT], strict=True)
         ] * (len(others) > 1)
-        pairs += [(steady, sink) for sink in self.operator.sinks[:-2]]
+        pairs += [(steady, sink) for sink in self.operator.sinks[EXITS]]
         shares = np.zeros(len(paces))
         self.close()
         with self.operator.pinned_solver(self.pins.sum(0), transposed=True)[0] as solve:

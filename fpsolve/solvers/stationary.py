@@ -20,7 +20,7 @@ from fpsolve.solvers.numerics import Numerics
 from fpsolve.solvers.reduction import MOST_PINS, Reduction
 from fpsolve.solvers.relaxation import slowest_rate
 from fpsolve.spaces.mesh_operator import MeshOperator
-from fpsolve.spaces.operator import CUT
+from fpsolve.spaces.operator import CUT, EXITS
 from fpsolve.spaces.product.operator import ProductOperator
 from fpsolve.spaces.space import Space
 
@@ -125,8 +125,8 @@ class Stationary:
 
     def _rates(self, answer: _Solved, other: _Solved, factor: float) -> dict[str, float]:
         """The relative errors of the walls' fluxes, and of the current round the periodic axes."""
-        space, fluxes = answer.lookout.space, answer.fluxes[:-2]
-        gaps = np.abs(answer.fluxes - other.fluxes)[:-2]
+        space, fluxes = answer.lookout.space, answer.fluxes[EXITS]
+        gaps = np.abs(answer.fluxes - other.fluxes)[EXITS]
         gaps /= np.maximum(np.abs(fluxes), 1e-6 * np.abs(fluxes).max(initial=0) + 1e-300)
         names = [f"the flux through {wall.name}" for wall in space.equation.exits]
         errors = dict(zip(names, (factor * gaps).tolist(), strict=True))

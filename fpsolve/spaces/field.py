@@ -46,8 +46,9 @@ class Scaled:
             heights = landscape.energy(points) / landscape.temperature
             logs = logs - np.nan_to_num(heights, nan=np.inf, posinf=np.inf)
         with np.errstate(all="ignore"):
-            return np.nan_to_num(
-                np.sign(values) * np.exp(np.log(np.abs(values)) + logs),
-                posinf=np.inf,
-                neginf=-np.inf,
-            )
+            return np.nan_to_num(times_exp(values, logs), posinf=np.inf, neginf=-np.inf)
+
+
+def times_exp(values: Floats, logs: Floats) -> Floats:
+    """Also where exp(logs) alone would overflow."""
+    return np.sign(values) * np.exp(np.log(np.abs(values)) + logs)

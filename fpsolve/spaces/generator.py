@@ -72,7 +72,7 @@ class Generator:
         every, killing = np.arange(len(self.floors)), self.operator.killing
         stiffness = np.empty((len(every), element.size, element.size))
         with together(space.comm):
-            for batch in space.batches(element.values.size, max(200_000, 8 * element.values.size)):
+            for batch in space.matrix_batches():
                 stiffness[batch.numbers] = self._stiffness(batch)
         pieces = [Piece(every, stiffness)]
         if killing is not None:

@@ -158,8 +158,8 @@ class MeshOperator(Operator):
 
     def _matrices(self, mass: float, stiffness: float) -> Iterator[tuple[Ints, Floats]]:
         """Likewise."""
-        size, facet_terms = self.space.element.values.size, self.facet_terms
-        forms = self._forms(self.space.batches(size, max(200_000, 8 * size)))
+        facet_terms = self.facet_terms
+        forms = self._forms(self.space.matrix_batches())
 
         def with_facets() -> Iterator[tuple[Ints, Floats]]:
             for numbers, form in forms:

@@ -78,13 +78,18 @@ class MeshSpace(Space):
         by_cell[cells] = self.element.values_at(reference)
         return self.numbering.scatter(by_cell / max(self.comm.allreduce(len(cells)), 1))
 
-    def batches(self, size_of_each: int, limit: int) -> Iterator[Batch]:
-        return (Batch(self.element, *each) for each in self.partition.batches(size_of_each, limit))
+    def matrix_batches(self) -> Iterator[Batch]:
+        """For cell matrices, which take a table of the basis for each cell."""
+        size = self.element.values.size
+        return self._batches(size, max(200_000, 8 * size))
 
     @cached_property
     def kept_batches(self) -> list[Batch]:
         """For products with K, of which a time-dependent problem takes thousands."""
-        return list(self.batches(len(self.element.weights), 30_000))
+        return list(self._batches(len(self.element.weights), 30_000))
+
+    def _batches(self, size_of_each: int, limit: int) -> Iterator[Batch]:
+        return (Batch(self.element, *each) for each in self.partition.batches(size_of_each, limit))
 
     def mass(self, vector: Floats) -> Floats:
         by_cell, element = self.numbering.gather(vector), self.element

@@ -18,6 +18,7 @@ from fpsolve.spaces.space import Space
 type Solve = Callable[[Floats, float], Floats]
 
 KILLED, CUT = -2, -1  # the last two sinks; the equation's exits come before them
+EXITS = slice(KILLED)
 
 
 @dataclass(frozen=True, eq=False)
