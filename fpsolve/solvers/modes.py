@@ -2,34 +2,21 @@
 
 from dataclasses import dataclass, replace
 
-import mpmath
 import numpy as np
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.solvers.eigen import Complexes, leading_subspace
-from fpsolve.solvers.network import Big, Network
+from fpsolve.solvers.network import Network
 from fpsolve.solvers.rare import STEEP, Answer, RareTask, away_from
+from fpsolve.solvers.slow_modes import Mode, slow_modes
 from fpsolve.spaces.field import Scaled
 from fpsolve.spaces.generator import Generator
 from fpsolve.spaces.mesh_space import MeshSpace
 from fpsolve.spaces.operator import CUT, Operator
 
-MOST_SWEEPS = 60
 MOST_SHIFTS = 4
 MOST_MODES = 240  # that are searched for the slowest of an irreversible flow
 FAST = "oscillations too fast to be searched"
-
-
-@dataclass(frozen=True, eq=False)
-class _Mode:
-    log_rate: float
-    frequency: float
-    nodal: Complexes  # of the density over rho, in each cell's own scale; or of the density
-    shares: Floats | float = 0.0
-    gained: Floats | float = 0.0  # the shares of what its rate gains where rho is cut off
-    pull: float = 0.0  # the relative change in its rate from the outflow through a cut
-    # Its product with its adjoint, whose growth makes the rate feel a cut that the mode would not.
-    influence: Floats | None = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -45,13 +32,13 @@ class Modes(RareTask):
         space, equation = generator.space, generator.space.equation
         pins, shares, leak = self.pins(generator), np.zeros(len(space.weights)), 0.0
         spaces: list[Floats] = [pins[:0], pins[:0]]
-        modes: list[_Mode] = []
+        modes: list[Mode] = []
         densities: list[Floats] = []
         unseen: dict[str, Floats] = {}
         others = -np.inf  # the logarithm of a rate below which the pins have all modes
         if len(pins) > (0 if equation.drains else 1) and not equation.homes:
             with Network(generator, pins) as network:
-                modes, spaces = _slow_modes(network, 2 * self.count + 2)
+                modes, spaces = slow_modes(network, 2 * self.count + 2)
                 if modes:
                     shares, leak = network.flow_shares() * away_from(space, pins), network.leak
                     densities, unseen = (
@@ -62,7 +49,7 @@ class Modes(RareTask):
                     longest = np.abs(network.gathered(space.ones)).max(initial=1e-300)
                     others = -np.log(2 * max(space.comm.allgather(longest)))
         wanted = self.count + (not equation.drains)
-        fast: list[_Mode] = []
+        fast: list[Mode] = []
         missing, covered = wanted - sum(mode.log_rate < others for mode in modes), True
         for attempt in range(MOST_SHIFTS if missing > 0 else 0):
             # Many low barriers make all modes slow, and about a far shift they crowd together.
@@ -94,7 +81,7 @@ class Modes(RareTask):
 
     def _fast_modes(
         self, generator: Generator, known: list[Floats], count: int
-    ) -> tuple[list[_Mode], bool]:
+    ) -> tuple[list[Mode], bool]:
         """Beside the `known` slow space and its adjoint. Also, whether none can be missing."""
         space, shift = generator.space, 1 / self.pace
         accuracy = max(self.numerics.tolerance * (1e-2 if generator.tilted else 1e-4), 1e-13)
@@ -187,7 +174,7 @@ def _gathered(space: MeshSpace, vector: Complexes) -> Complexes:
     return space.numbering.gather(vector.real) + 1j * space.numbering.gather(vector.imag)
 
 
-def _mode(generator: Generator, rate: complex, nodal: Complexes, adjoint: Complexes) -> _Mode:
+def _mode(generator: Generator, rate: complex, nodal: Complexes, adjoint: Complexes) -> Mode:
     """The eigenvalue's error is about the product of those of the mode and of its adjoint."""
     space, comm = generator.space, generator.space.comm
     overlaps = (adjoint * generator.mass(nodal)).sum(1)  # type: ignore[arg-type]
@@ -204,7 +191,7 @@ def _mode(generator: Generator, rate: complex, nodal: Complexes, adjoint: Comple
     shares = np.minimum(np.sqrt(rough.prod(0)) / size, 1)
     excess = generator.log_conductances(np.log(np.abs(overlaps))[None])[0]
     gained = np.exp(np.minimum(np.log(generator.added_energies(nodal.real) / size) + excess, 0))
-    found = _Mode(log_rate, rate.imag, nodal, shares, gained, min(outflow / size, 1.0))
+    found = Mode(log_rate, rate.imag, nodal, shares, gained, min(outflow / size, 1.0))
     if generator.tilted:
         return found
     product = np.abs(nodal @ space.element.values.T * (adjoint @ space.element.values.T))
@@ -222,100 +209,3 @@ def _normalised(generator: Generator, nodal: Complexes) -> tuple[Floats, list[Sc
     turned, scales = nodal * np.exp(-1j * phase), generator.floors / 2 - size
     parts = [Scaled(space, part, scales, generator.tilted) for part in (turned.real, turned.imag)]
     return weight / space.integral(weight), parts
-
-
-def _slow_modes(network: Network, most: int) -> tuple[list[_Mode], list[Floats]]:
-    """One for each pin, up to `most`, and bases of their space and its adjoint; or none.
-
-    With A X = M X L and X the unit matrix at the pins, X is the chances plus gathered(X) L.
-    """
-    space, generator = network.space, network.generator
-    masses, chances = network.masses, network.chances[: network.count]
-    rates = mpmath.diag([1 / mass for mass in masses]) * network.matrix
-    plain, basis, change = np.array(rates.tolist(), float), chances, np.inf
-    for _ in range(MOST_SWEEPS):
-        overlaps = np.array([network.means(row) for row in basis]).T
-        if not np.isfinite(overlaps).all() or not np.isfinite(plain).all():
-            return [], [chances[:0]] * 2
-        small = np.linalg.solve(overlaps, plain)
-        better = chances + small.T @ np.array([network.gathered(row) for row in basis])
-        before, change = change, np.abs([network.means(row) for row in better - basis]).max()
-        basis = better
-        if change < 1e-13 or (change > before / 2 and change < 1e-9):
-            break
-        if change > 0.7 * before:
-            return [], [chances[:0]] * 2
-    # A left eigenvector has the mass in each well, once the overlaps are taken out.
-    inverse = np.linalg.inv(overlaps)
-    values, left = _slowest_pairs(rates * mpmath.matrix(inverse.tolist()), _scales(network), most)
-    logs = np.array([float(mpmath.log(mass)) for mass in masses])
-    if generator.tilted:  # in logarithms, since a well may weigh less than any double
-        balanced = _times_exp(basis, (generator.mass_levels - logs[:, None]) / 2)
-        nodal = np.array([space.numbering.gather(row) * generator.balance for row in balanced])
-        sizes = np.log(np.abs(left)) - logs / 2
-        weights = np.exp(sizes - sizes.max(1, keepdims=True) + 1j * np.angle(left))
-        spaces = [balanced, balanced]
-    else:
-        stays = forward = network.stays * np.exp(-logs)[:, None]
-        for _ in range(MOST_SWEEPS if np.abs(small).max() else 0):
-            better = stays + small @ np.array([network.gathered(row, True) for row in forward])
-            change, forward = (
-                space.dot(np.abs(better - forward), np.abs(space.volumes)).max(),
-                better,
-            )
-            if change < 1e-11:
-                break
-        nodal = np.array([space.numbering.gather(row) for row in forward])
-        weights, spaces = left, [forward, basis]
-    modes = []
-    for value, own in zip(values, weights, strict=True):
-        turning = float(mpmath.im(value) / (abs(value) or 1))
-        if turning > -1e-9:
-            size = abs(mpmath.re(value))
-            log_rate = float(mpmath.log(size)) if size else -np.inf
-            modes.append(
-                _Mode(
-                    log_rate,
-                    float(mpmath.im(value)) * (turning > 1e-9),
-                    np.tensordot(own, nodal, 1),
-                )
-            )
-    return modes, spaces
-
-
-def _scales(network: Network) -> list[Big]:
-    """The sizes of the small matrix's eigenvalues, rising: the quickest well is left first."""
-    matrix, masses, found = network.matrix.tolist(), network.masses, []
-    while masses:
-        last = max(range(len(masses)), key=lambda i: abs(matrix[i][i] / masses[i]))
-        row, mass = matrix.pop(last), masses.pop(last)
-        pivot = row.pop(last)
-        found.append(abs(pivot / mass))
-        pivot = pivot or 1
-        masses = [own - mass * flow / pivot for own, flow in zip(masses, row, strict=True)]
-        for other in matrix:
-            factor = other.pop(last) / pivot
-            other[:] = [own - factor * flow for own, flow in zip(other, row, strict=True)]
-    found.sort()
-    if not network.space.equation.drains:  # the first is zero, and any size below the next will do
-        found[0] = found[1] / 1e6
-    return found
-
-
-def _slowest_pairs(matrix: Big, scales: list[Big], most: int) -> tuple[list[Big], Complexes]:
-    """Eigenvalues and left eigenvectors. A resolvent for each size lets doubles find them."""
-    values, vectors, scale = [], [], mpmath.mpf(0)
-    for index, size in enumerate(scales[:most]):
-        if size > 1e3 * scale or not index:
-            scale = size or mpmath.eps
-            resolvent = scale * (matrix + scale * mpmath.eye(matrix.rows)) ** -1
-            shifted, left = np.linalg.eig(np.array(resolvent.T.tolist(), float))
-            ratios = 1 / np.where(shifted == 0, 1e-300, shifted) - 1
-            order = np.argsort(np.abs(ratios), kind="stable")
-        values.append(scale * complex(ratios[order[index]]))
-        vectors.append(left[:, order[index]])
-    return values, np.where(np.abs(vectors) > 1e-14, vectors, 0).astype(complex)
-
-
-def _times_exp(values: Floats, logs: Floats) -> Floats:
-    return np.sign(values) * np.exp(np.log(np.abs(values)) + logs)
