@@ -84,10 +84,8 @@ class CondensedSolver:
         here = (rows >= first) & (rows < first + size)
         own = here.sum(1, keepdims=True)
         # For a row of another rank, all that is known is that this rank's columns are not its own.
-        diagonal, off_diagonal = (
-            np.where(here, own, shared - own),
-            np.where(here, shared - own, shared),
-        )
+        diagonal = np.where(here, own, shared - own)
+        off_diagonal = np.where(here, shared - own, shared)
         widths = size, comm.allreduce(size) - size
         room = [
             np.minimum(self._numbering.scatter(1.0 * counts)[self._skeleton], most.clip(max=width))

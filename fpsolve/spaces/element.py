@@ -25,9 +25,8 @@ class Element:
         self.size = len(self.nodes)
         self.shared = self.size - len(self._basix.entity_dofs[dim][0])
         # Exact for the weak form with a cubic drift; but in 3D, rules above 15 are far larger.
-        self.points, self.weights = quadrature(
-            dim, 2 * degree + (1 if dim == 3 and degree > 6 else 2)
-        )
+        extra = 1 if dim == 3 and degree > 6 else 2
+        self.points, self.weights = quadrature(dim, 2 * degree + extra)
 
     def values_at(self, points: Floats) -> Floats:
         """(points, nodes)."""

@@ -30,10 +30,8 @@ class Scaled:
     def slopes(self, reference: Floats) -> Floats:
         """The same for the polynomial's gradient in place of the polynomial: (cells, k, d)."""
         slopes = np.moveaxis(self.space.slopes(self.nodal, reference), -1, 0)
-        cells, points = (
-            np.arange(len(self.nodal))[:, None],
-            self.space.partition.cells.points(reference),
-        )
+        cells = np.arange(len(self.nodal))[:, None]
+        points = self.space.partition.cells.points(reference)
         return np.moveaxis(self._times_factors(slopes, cells, points), 0, -1)
 
     def __call__(self, points: Floats) -> Floats:

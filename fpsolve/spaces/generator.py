@@ -23,9 +23,9 @@ from fpsolve.spaces.mesh_operator import MeshOperator
 from fpsolve.spaces.operator import KILLED, Solve
 from fpsolve.spaces.weak_form import Batch, Form
 
-# In one cell, log rho is followed down by the first, plus the second times the degree. Below that,
-# the cell's matrix would be lost in rounding. Two degrees must differ in it, to show what it does.
-RANGE = 10.0, 0.7
+# How far down log rho is followed in one cell. Below that, the cell's matrix would be lost in
+# rounding. Two degrees must differ in it, to show what it does.
+DEPTH, DEPTH_PER_DEGREE = 10.0, 0.7
 
 
 class Piece(NamedTuple):
@@ -41,16 +41,14 @@ class Generator:
 
     def __init__(self, operator: MeshOperator, tilted: bool) -> None:
         self.operator, self.space, self.tilted = operator, operator.space, tilted
-        space, followed = operator.space, RANGE[0] + RANGE[1] * operator.space.degree
+        space = operator.space
+        followed = DEPTH + DEPTH_PER_DEGREE * space.degree
         self.floors, self.rises = np.zeros(len(space.weights)), np.zeros(space.weights.shape)
         if tilted:
-            heights, corners = (
-                self.heights(space.points),
-                self.heights(space.partition.cells.vertices),
-            )
-            self.floors = np.minimum(
-                heights.min(1), np.where(np.isfinite(corners), corners, np.inf).min(1)
-            )
+            heights = self.heights(space.points)
+            corners = self.heights(space.partition.cells.vertices)
+            corners = np.where(np.isfinite(corners), corners, np.inf)
+            self.floors = np.minimum(heights.min(1), corners.min(1))
             self.rises = heights - self.floors[:, None]
         # The quadrature weights times rho. Where that is cut off, the mass still has it whole.
         self.weights = space.weights * np.exp(-self.rises)
@@ -82,14 +80,12 @@ class Generator:
             return pieces + [Piece(cells, a.swapaxes(1, 2), sink) for sink, cells, a in terms]
         with together(space.comm):
             for sink, (cells, facets) in space.facets.items():
-                rises = np.fmin(
-                    self.heights(facets.points) - self.floors[cells, None], self.depths[cells]
-                )
-                steepness = np.minimum(self.rises[cells].max(1, keepdims=True), self.depths[cells])
-                tilt = np.exp(-np.maximum(rises, -self.depths[cells])), 1 + steepness / space.degree
-                pieces.append(
-                    Piece(cells, facets.matrices(equation, equation.exits[sink], tilt), sink)
-                )
+                depths = self.depths[cells]
+                rises = np.fmin(self.heights(facets.points) - self.floors[cells, None], depths)
+                steepness = np.minimum(self.rises[cells].max(1, keepdims=True), depths)
+                tilt = np.exp(-np.maximum(rises, -depths)), 1 + steepness / space.degree
+                matrices = facets.matrices(equation, equation.exits[sink], tilt)
+                pieces.append(Piece(cells, matrices, sink))
         return pieces
 
     @cached_property
@@ -151,7 +147,8 @@ class Generator:
     @contextmanager
     def balanced_inverse(self, shift: float) -> Iterator[Solve]:
         """(M + shift A)^-1 M on balanced vectors."""
-        numbering, balance, _ = self.space.numbering, self.balance, self.pieces
+        numbering, balance = self.space.numbering, self.balance
+        _ = self.pieces  # making them is collective, and `matrices` must not communicate
 
         def matrices() -> Iterator[tuple[Ints, Floats]]:
             for cells, a in self._sums():
@@ -178,10 +175,9 @@ class Generator:
         space, steep = self.space, self.clipped
         slopes = space.slopes(nodal, space.element.points)[steep]
         fluxes = np.matvec(coefficients.diffusion(space.equation, space.points[steep]), slopes)
+        excess = (self._kept_weights - self.weights)[steep]
         added = np.zeros(len(nodal))
-        added[steep] = np.vecdot(
-            np.vecdot(slopes, fluxes), (self._kept_weights - self.weights)[steep]
-        )
+        added[steep] = np.vecdot(np.vecdot(slopes, fluxes), excess)
         return added
 
     def log_conductances(self, logs: Floats) -> Floats:
@@ -214,11 +210,8 @@ class Generator:
     def _stiffness(self, batch: Batch) -> Floats:
         equation, element = self.operator.equation, batch.element
         if not self.tilted:
-            return (
-                Form(equation, batch, 0.0, self.operator.ceiling, self.operator.cut)
-                .matrices(0, 1)
-                .swapaxes(1, 2)
-            )
+            form = Form(equation, batch, 0.0, self.operator.ceiling, self.operator.cut)
+            return form.matrices(0, 1).swapaxes(1, 2)
         diffusion = coefficients.diffusion(equation, batch.points)
         metric = batch.inverses @ diffusion @ batch.inverses.swapaxes(-1, -2)
         fluxes = (metric * self._kept_weights[batch.numbers, :, None, None]) @ element.slopes

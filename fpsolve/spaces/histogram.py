@@ -29,9 +29,8 @@ class Subcells:
     @cached_property
     def vertices(self) -> Floats:
         dim = self.space.partition.dim
-        return self.space.partition.cells.points(self._pieces.reshape(-1, dim)).reshape(
-            -1, dim + 1, dim
-        )
+        corners = self.space.partition.cells.points(self._pieces.reshape(-1, dim))
+        return corners.reshape(-1, dim + 1, dim)
 
     @cached_property
     def volumes(self) -> Floats:

@@ -111,7 +111,8 @@ class LinearSolver:
     def __init__(
         self, matrix: PETSc.Mat, method: Method, interpolation: Callable[[], PETSc.Mat]
     ) -> None:
-        self._matrix, (self._solution, self._load) = matrix, matrix.createVecs()
+        self._matrix = matrix
+        self._solution, self._load = matrix.createVecs()
         # Single precision has too few exponents for the entries in SI units.
         self._scale = 1 / (matrix.norm(PETSc.NormType.INFINITY) or 1.0)
         matrix.scale(self._scale)

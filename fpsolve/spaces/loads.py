@@ -84,9 +84,8 @@ def project(
             for batch in batches(len(owners), values.shape[1] * element.size, 1_000_000):
                 reference = rule.reference[batch]
                 table = element.values_at(reference.reshape(-1, cells.dim))
-                np.add.at(
-                    loads, owners[batch], weighted[batch] @ table.reshape(*reference.shape[:2], -1)
-                )
+                table = table.reshape(*reference.shape[:2], -1)
+                np.add.at(loads, owners[batch], weighted[batch] @ table)
     errors = np.bincount(found.patches.owners, found.errors, len(cells))
     signed, absolute = loads.swapaxes(0, 1) @ element.projector.T / space.weights
     if all(space.comm.allgather(np.array_equal(loads[:, 0], loads[:, 1]))):

@@ -60,10 +60,8 @@ class MeshOperator(Operator):
     def circulation(self, vector: Floats, axis: int) -> tuple[float, float]:
         """The same flux passes every cross-section. Where q is least, least of it cancels."""
         space, nodal = self.space, self.space.numbering.gather(vector)
-        (lower, upper), x = (
-            (ends[axis] for ends in space.partition.bounds),
-            space.partition.cells.points(space.element.nodes)[..., axis],
-        )
+        lower, upper = (ends[axis] for ends in space.partition.bounds)
+        x = space.partition.cells.points(space.element.nodes)[..., axis]
         sections = lower + (upper - lower) * (np.arange(64) + 0.382) / 64
         crossed = (x.min(1) < sections[:, None]) & (x.max(1) > sections[:, None])
         best = int(space.dot(crossed, np.abs(nodal).max(1)).argmin())
@@ -147,17 +145,16 @@ class MeshOperator(Operator):
 
     def _forms(self, batches: Iterable[Batch]) -> Iterator[tuple[Ints, Form]]:
         """The call is collective, and what it returns is not."""
-        killing, rest = self.killing, (self.ceiling, self.cut)
-        return (
-            (
-                each.numbers,
-                Form(self.equation, each, 0.0 if killing is None else killing[each.numbers], *rest),
-            )
-            for each in batches
-        )
+        killing = self.killing
+
+        def form(batch: Batch) -> Form:
+            rate = 0.0 if killing is None else killing[batch.numbers]
+            return Form(self.equation, batch, rate, self.ceiling, self.cut)
+
+        return ((batch.numbers, form(batch)) for batch in batches)
 
     def _matrices(self, mass: float, stiffness: float) -> Iterator[tuple[Ints, Floats]]:
-        """Likewise."""
+        """As with `_forms`, only the call is collective."""
         facet_terms = self.facet_terms
         forms = self._forms(self.space.matrix_batches())
 

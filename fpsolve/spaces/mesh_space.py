@@ -34,11 +34,7 @@ class MeshSpace(Space):
     """Elements of one degree, on one mesh."""
 
     def __init__(
-        self,
-        equation: Equation,
-        partition: Partition,
-        degree: int,
-        method: Method,
+        self, equation: Equation, partition: Partition, degree: int, method: Method
     ) -> None:
         self.equation, self.partition, self.degree = equation, partition, degree
         self.comm, self.method = partition.comm, method
@@ -71,10 +67,8 @@ class MeshSpace(Space):
         }
 
     def point_load(self, point: Floats) -> Floats:
-        by_cell, (_, cells, reference) = (
-            np.zeros(self.numbering.cells.shape),
-            self.partition.locate(point[None]),
-        )
+        _, cells, reference = self.partition.locate(point[None])
+        by_cell = np.zeros(self.numbering.cells.shape)
         by_cell[cells] = self.element.values_at(reference)
         return self.numbering.scatter(by_cell / max(self.comm.allreduce(len(cells)), 1))
 
@@ -114,7 +108,8 @@ class MeshSpace(Space):
         for point in points:
             offsets = (self.partition.cells.vertices - point) / (upper - lower)
             load = self.peak(-np.vecdot(offsets, offsets))
-            loads += [load] * (not self.dot(np.array(loads), load).any())
+            if not self.dot(np.array(loads), load).any():
+                loads.append(load)
         return np.array(loads)[1:]
 
     def place_of(self, load: Floats) -> Floats:
@@ -211,10 +206,8 @@ class MeshSpace(Space):
         return np.nan_to_num(metric, posinf=0, neginf=0) + np.diag((2 / (upper - lower)) ** 2)
 
     def irregular(self, equation: Equation) -> tuple[Bools, Bools]:
-        cells, scale = (
-            self.partition.cells,
-            equation.kT or equation.diffusivities(self.landmarks).max(),
-        )
+        cells = self.partition.cells
+        scale = equation.kT or equation.diffusivities(self.landmarks).max()
         hidden = hidden_features(equation.energy, cells, self.element.points, scale / 10)
         return hidden, crossed_cells(equation.seams, self.element, cells)
 
@@ -231,11 +224,9 @@ class MeshSpace(Space):
         return self._nearness[1]
 
     def moments(self, values: Floats) -> tuple[float, Floats, Floats]:
-        masses, points = (
-            (values * self.weights).ravel(),
-            self.points.reshape(-1, self.partition.dim),
-        )
-        mass, dim = float(total(self.comm, masses.sum())), self.partition.dim
+        dim = self.partition.dim
+        masses, points = (values * self.weights).ravel(), self.points.reshape(-1, dim)
+        mass = float(total(self.comm, masses.sum()))
         if not abs(mass) > 1e-290:
             return 0.0, np.full(dim, np.nan), np.full((dim, dim), np.nan)
         mean = total(self.comm, masses @ points) / mass

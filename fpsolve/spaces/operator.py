@@ -85,8 +85,9 @@ class Operator(ABC):
     @cached_property
     def returns(self) -> Floats:
         """For each of those, the load at which it does so."""
-        homes = [self.home] * self.lets_out
-        rows = [*self.space.reinjections, *(each for each in homes if each is not None)]
+        rows = list(self.space.reinjections)
+        if self.lets_out and self.home is not None:
+            rows.append(self.home)
         return np.reshape(rows, (len(rows), self.space.owned))
 
     @cached_property

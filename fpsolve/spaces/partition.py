@@ -40,7 +40,8 @@ class Partition:
         return self._for_dolfinx(self.mesh.point_numbers[self.mesh.cells])
 
     def _for_dolfinx(self, cells: Ints) -> tuple["dolfinx.mesh.Mesh", Ints]:
-        comm, dim, order = self.comm, self.dim, 1 if cells.shape[1] == self.dim + 1 else 2
+        comm, dim = self.comm, self.dim
+        order = 1 if cells.shape[1] == dim + 1 else 2
         shape = basix.ufl.element("Lagrange", CELL_TYPES[dim], order, shape=(dim,))
         points = Directory(comm, self.mesh.point_numbers).kept(self.mesh.points)
 

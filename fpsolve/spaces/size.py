@@ -18,6 +18,7 @@ from fpsolve.spaces.linear import (
 LARGEST_DOUBLE, LARGEST_SINGLE = 15_000, 400_000
 # Beyond this many on a rank, a run with ILU's factors needs more memory than a core commonly has.
 LARGEST_INCOMPLETE = 2_000_000
+SINGLE_FILL = 0.55  # the memory of factors in single precision, over that in double
 
 
 def unknowns(dim: int, cells: float, degree: int) -> float:
@@ -39,13 +40,13 @@ def bytes_needed(dim: int, cells: float, degree: int, factors: float = 0.0) -> f
 
 def choose_method(dim: int, cells: float, degree: int, memory: float, ranks: int) -> Method:
     """The quickest solver that fits in memory, and those to fall back on."""
-    double = [DIRECT] * (dim == 1 or bytes_needed(dim, cells, degree, 1.0) <= memory)
-    single = [SINGLE] * (bytes_needed(dim, cells, degree, 0.55) <= memory)
+    double = [DIRECT] if dim == 1 or bytes_needed(dim, cells, degree, 1.0) <= memory else []
+    single = [SINGLE] if bytes_needed(dim, cells, degree, SINGLE_FILL) <= memory else []
     count = unknowns(dim, cells, degree) if dim == 3 else 0
     short = count > LARGEST_INCOMPLETE * ranks or bytes_needed(dim, cells, degree) > memory
-    iterative = [MULTIGRID] * (degree <= 2 or dim == 2) + [INCOMPLETE]
+    iterative = [MULTIGRID, INCOMPLETE] if degree <= 2 or dim == 2 else [INCOMPLETE]
     if dim == 3 and degree > 2:
-        iterative = [SWEEPS] * short + [TWO_LEVELS, INCOMPLETE]
+        iterative = [SWEEPS, TWO_LEVELS, INCOMPLETE] if short else [TWO_LEVELS, INCOMPLETE]
     if double and count <= LARGEST_DOUBLE:
         return Method((PLANAR if dim < 3 and ranks <= 4 else DIRECT,))  # METIS splits work better
     if count <= LARGEST_SINGLE:
@@ -54,7 +55,7 @@ def choose_method(dim: int, cells: float, degree: int, memory: float, ranks: int
 
 
 def least_bytes(dim: int, cells: float, degree: int, estimate: bool) -> float:
-    found = [bytes_needed(dim, cells, degree, factors) for factors in (0.0, 0.55)]
+    found = [bytes_needed(dim, cells, degree, factors) for factors in (0.0, SINGLE_FILL)]
     if dim == 3 and degree > 2 and not estimate:
         found.append(_bare_bytes(cells, degree))
     return min(found)

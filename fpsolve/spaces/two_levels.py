@@ -69,7 +69,8 @@ class TwoLevels:
         self._uses_coarse = left[0] < left[1]
 
     def apply(self, _pc: PETSc.PC, residual: PETSc.Vec, result: PETSc.Vec) -> None:
-        (coarse, *border, blocks), (load, solution) = self._solvers, self._coarse_vectors
+        coarse, *border, blocks = self._solvers
+        load, solution = self._coarse_vectors
         blocks.pc.apply(residual, result)
         if self._uses_coarse:
             self._interpolation.multTranspose(residual, load)

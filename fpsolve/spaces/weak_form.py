@@ -82,9 +82,8 @@ class Form:
         element, weights = self._batch.element, self._batch.weights
         slopes = element.slopes.reshape(-1, element.size)
         values = nodal @ element.values.T * weights
-        gradients = (nodal @ slopes.T).reshape(self._flow.shape) * (weights * self._boost)[
-            ..., None
-        ]
+        boosted = (weights * self._boost)[..., None]
+        gradients = (nodal @ slopes.T).reshape(self._flow.shape) * boosted
         fluxes = transform(gradients, self._metric) - self._flow * values[..., None]
         result = fluxes.reshape(len(nodal), -1) @ slopes
         if np.ndim(self._killing):
@@ -130,6 +129,5 @@ def _damping(element: Element, flow: Floats, metric: Floats) -> Floats:
     It conserves mass, and a smooth density hardly feels it: this is local projection stabilisation.
     """
     weakest = np.linalg.eigvalsh(metric.mean(1))[:, 0]
-    return np.maximum(
-        DAMPING * np.abs(flow).reshape(len(flow), -1).max(1) / element.degree - weakest, 0
-    )
+    fastest = np.abs(flow).reshape(len(flow), -1).max(1)
+    return np.maximum(DAMPING * fastest / element.degree - weakest, 0)

@@ -13,9 +13,8 @@ from fpsolve.spaces.facets import Facets
 from fpsolve.spaces.mesh_space import MeshSpace
 from fpsolve.spaces.product.layout import Matrix
 
-LARGEST_DENSE = (
-    200  # up to so many nodes, BLAS on full matrices beats sparse products; on a line, twice
-)
+# Up to so many nodes, BLAS on full matrices beats sparse products; on a line, up to twice as many.
+LARGEST_DENSE = 200
 
 
 def step(cells: int) -> int:
@@ -67,10 +66,8 @@ class Factor:
 
     def __init__(self, space: MeshSpace, axes: list[int]) -> None:
         self.space, self.axes, self.size = space, axes, space.size
-        self.dense, self.cells = (
-            self.size <= LARGEST_DENSE * (2 if len(axes) == 1 else 1),
-            space.partition.cells,
-        )
+        self.cells = space.partition.cells
+        self.dense = self.size <= LARGEST_DENSE * (2 if len(axes) == 1 else 1)
         self.points, self.weights = space.points.reshape(-1, len(axes)), space.weights.ravel()
         self.values = self.table(space.element.points)
         self.loads = self.stored(self.values.T * self.weights)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.parallel import share
-from fpsolve.spaces.product.layout import Layout, contract
+from fpsolve.spaces.product.layout import Layout, Matrix, contract
 from fpsolve.spaces.product.space import ProductSpace
 
 
@@ -28,12 +28,12 @@ class Hexahedra:
         numbers = np.arange(len(self.points)).reshape([len(each) for each in nodes])
         corners = numbers[:-1:degree, :-1:degree, :-1:degree].reshape(-1, 1)
         self.cells = corners + _vtk_order(degree) @ (np.array(numbers.strides) // numbers.itemsize)
-        pairs = list(zip(space.factors, nodes, strict=True))
+        pairs = zip(space.factors, nodes, strict=True)
         self._values = [factor.table_at(x[:, None]) for factor, x in pairs]
         # The slope of a polynomial is one too, so its values at the quadrature points give it.
         self._slopes = [
             np.linalg.lstsq(_dense(factor.values), _dense(factor.slopes[0]))[0]
-            for factor, _ in pairs
+            for factor in space.factors
         ]
 
     def values_and_slopes(self, vector: Floats) -> tuple[Floats, Floats]:
@@ -57,10 +57,8 @@ def hexahedral_function(space: ProductSpace, vector: Floats) -> "dolfinx.fem.Fun
         ranks = np.ravel_multi_index(corners, counts) * parts // math.prod(counts)
         return dolfinx.graph.adjacencylist(ranks.astype(np.int32)[:, None])._cpp_object
 
-    box, partitioner = (
-        [np.zeros(3), np.array(counts, float)],
-        in_slabs if space.comm.size > 1 else None,
-    )
+    box = [np.zeros(3), np.array(counts, float)]
+    partitioner = in_slabs if space.comm.size > 1 else None
     mesh = dolfinx.mesh.create_box(space.comm, box, counts, kind, partitioner=partitioner)
     functions = dolfinx.fem.functionspace(mesh, ("Lagrange", space.degree))
     tables, indices = [], []
@@ -81,8 +79,8 @@ def _vertices(space: ProductSpace) -> list[Floats]:
     return [np.unique(factor.cells.vertices) for factor in space.factors]
 
 
-def _dense(matrix: object) -> Floats:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()  # type: ignore[attr-defined]
+def _dense(matrix: Matrix) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def _at(layout: Layout, tables: list[Floats], vector: Floats) -> Floats:

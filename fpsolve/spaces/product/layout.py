@@ -72,10 +72,8 @@ class Layout:
             return array.reshape(
                 1, *[1] * (factor - self.split), -1, *[1] * (len(self.shape) - 1 - factor)
             )
-        stride, rows = (
-            math.prod(self.left[factor + 1 :]),
-            np.arange(self.rows.start, self.rows.stop),
-        )
+        stride = math.prod(self.left[factor + 1 :])
+        rows = np.arange(self.rows.start, self.rows.stop)
         return array[rows // stride % len(array)].reshape(-1, *[1] * len(self.right))
 
     def outer(self, arrays: Sequence[Floats]) -> Floats:
@@ -203,9 +201,8 @@ def _along(
 
     The group's axes come after those of the `rows`, or else before that of the columns.
     """
-    count, shape = (
-        (len(tensor), tensor.shape[1:]) if rows else (tensor.shape[-1], tensor.shape[:-1])
-    )
+    count = len(tensor) if rows else tensor.shape[-1]
+    shape = tensor.shape[1:] if rows else tensor.shape[:-1]
     steps = [
         sorted(
             ((axis + rows, matrix) for axis, matrix in enumerate(term) if matrix is not None),
@@ -230,10 +227,16 @@ def _along(
             part = piece
             for axis, matrix in term:
                 part = contract(matrix, part, axis)
-            if summed is None or summed is piece:
-                summed = part if summed is None else summed + part
+            if summed is None:
+                summed = part
+            elif summed is piece:  # which may be the caller's own memory
+                summed = summed + part
             else:
                 summed += part
-        if summed is not None:
-            np.add(target, summed, out=target) if into is not None else np.copyto(target, summed)
+        if summed is None:
+            continue
+        if into is None:
+            np.copyto(target, summed)
+        else:
+            np.add(target, summed, out=target)
     return found

@@ -47,7 +47,8 @@ class ProductOperator(Operator):
         return self._nodal(self._plain, vector) - fluxes @ self.returns
 
     def circulation(self, vector: Floats, axis: int) -> tuple[float, float]:
-        space, (carried, spreading) = self.space, self.space.current(vector, axis)
+        space = self.space
+        carried, spreading = space.current(vector, axis)
         net, gross = space.integral(carried - spreading), space.integral(np.abs(carried))
         return net, abs(net) + 1e-2 * gross + 1e-300
 

@@ -77,7 +77,7 @@ class Preconditioner:
         """For M plus the sum of the factors' `operators`."""
         self._layout = space.layout
         fastest = 1 + sum(
-            3 ** (not f.dense) * abs(a).sum(1).max()
+            (1 if f.dense else 3) * abs(a).sum(1).max()
             for f, a in zip(space.factors, operators, strict=True)
         )
         # Rounding is amplified by the stiffest mode.

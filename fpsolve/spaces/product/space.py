@@ -238,9 +238,8 @@ class ProductSpace(Space):
         return hexahedral_function(self, vector)
 
     def around(self, vector: Floats, places: Floats) -> Floats:
-        return self.evaluate(
-            vector, places + 0.02 * self.region.boxed * (np.mean(self.bounds, axis=0) - places)
-        )
+        inwards = 0.02 * self.region.boxed * (np.mean(self.bounds, axis=0) - places)
+        return self.evaluate(vector, places + inwards)
 
     def detail(self, values: Floats) -> Detail:
         """A factor's top degrees are measured along it, and summed over the others."""
@@ -265,8 +264,8 @@ class ProductSpace(Space):
             squares.append(typical**2 * volumes)
             decays.append(decay ** step(len(volumes)))
         sums = np.array([each.sum() for each in l1])  # the factors' errors are orthogonal
-        together_ = np.linalg.norm(sums) / (sums.sum() + 1e-300)
-        return Detail(self.own(l1) * together_, self.own(squares), self.own(decays))
+        overlap = np.linalg.norm(sums) / (sums.sum() + 1e-300)
+        return Detail(self.own(l1) * overlap, self.own(squares), self.own(decays))
 
     def detail_metric(self, values: Floats) -> Floats:
         """The factors keep their cells' shapes."""
@@ -277,10 +276,14 @@ class ProductSpace(Space):
         kinked = [np.zeros(len(factor.cells)) for factor in self.factors]
         for seam in equation.seams:
             for n in (own := factors_of(seam, self.owners)):
-                factor, lone = self.factors[n], len(own) == 1
-                seams = [section(seam, factor.axes, self.landmarks[0])] * lone
-                kinked[n] += crossed_cells(seams, factor.space.element, factor.cells) | (not lone)
-        return self.own(kinked) < 0, self.own(kinked) > 0
+                factor = self.factors[n]
+                if len(own) == 1:
+                    seams = [section(seam, factor.axes, self.landmarks[0])]
+                    kinked[n] += crossed_cells(seams, factor.space.element, factor.cells)
+                else:  # a seam that joins factors may cross any cell
+                    kinked[n] += 1
+        crossed = self.own(kinked) > 0
+        return np.zeros_like(crossed), crossed
 
     def near_ends(self, values: Floats, cut: Cut, power: float = 1.0) -> Floats:
         return np.concatenate(self.masses(values)) @ np.vstack(self._nearness(cut)) ** power

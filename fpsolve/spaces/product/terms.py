@@ -69,7 +69,8 @@ def weak_terms(space: "ProductSpace", equation: Equation, cut: Cut | None) -> It
 
 def _block(space: "ProductSpace", own: Factors, formula: Formula) -> Block:
     if len(own) == 1 and formula.seams:
-        (n,), factor = own, space.factors[min(own)]
+        (n,) = own
+        factor = space.factors[n]
         alone = Stack.of([section(formula, factor.axes, space.landmarks[0])])
         values = sampled(alone, factor.space.element, factor.cells, factor.space.points)
         return Block(own, lambda lift: lift(n, values.ravel()))
@@ -110,11 +111,8 @@ def _outlets(
             label, at = box_label(equation, region, (axis, end)), region.ends[axis, [[end]]]
             for sink in range(len(equation.exits)):
                 if (here := label.transformed(f"a == {sink}")).constant != 0:
-                    yield (
-                        sink,
-                        replace(rule(ends == end), points=at),
-                        None if here.constant else here,
-                    )
+                    on_end = replace(rule(ends == end), points=at)
+                    yield sink, on_end, None if here.constant else here
 
 
 @dataclass(frozen=True, eq=False)

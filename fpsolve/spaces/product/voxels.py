@@ -42,9 +42,8 @@ def _means(factor: Factor, own: tuple[int, ...], bins: int) -> Matrix:
         points = (edges[:-1, None] + np.diff(edges)[:, None] * local[:, 0]).reshape(-1, 1)
         weights, table = np.outer(np.diff(edges), weights).ravel(), factor.table_at(points)
     else:
-        parts = max(
-            1, round((POINTS_ON_MESH / space.element.size**0.5 / len(factor.cells)) ** (1 / dim))
-        )
+        per_cell = POINTS_ON_MESH / space.element.size**0.5 / len(factor.cells)
+        parts = max(1, round(per_cell ** (1 / dim)))
         reference = (barycentric(quadrature(dim, 2)[0]) @ subdivision(dim, parts)).reshape(-1, dim)
         points = factor.cells.points(reference).reshape(-1, dim)
         shares = np.full(len(reference), space.element.weights.sum() / len(reference))
