@@ -79,7 +79,8 @@ class Refiner(ABC):
         if not numerics.estimate:
             return Outcome(task.bare(self.make_space(), self.cut))
         best: tuple[float, list[E]] | None = None
-        survey, limit, rounds = None, None, _Rounds(f"rounds of {type(task).__name__}")
+        survey, limit = None, None
+        rounds = _Rounds(f"rounds of {type(task).__name__}")
         self._replay(rounds)
         while limit is None:
             space = self.space = self.make_space()
@@ -137,7 +138,8 @@ class _Rounds:
     """Those that are `done`, and a checkpoint's copy of them."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.saved, self.done = name, journal.recall(name) or [], list[_Round]()
+        self.name, self.saved = name, journal.recall(name) or []
+        self.done: list[_Round] = []
         self._packed: list[Tree] = []
         journal.note(name, lambda: self._packed)
 

@@ -59,33 +59,34 @@ class Observable:
     """A formula's integral against densities that are given by their values."""
 
     def __init__(self, space: Space, formula: Formula, tolerance: float) -> None:
-        self._space, self._formula = space, space.project(formula, tolerance / 30)
-        self._typed = formula
+        self._space, self._formula = space, formula
+        self._projection = space.project(formula, tolerance / 30)
         is_chance = formula.root in formula.graph.conditions
         self._floor = max(SMALLEST_CHANCE, 1e-11 / tolerance) if is_chance else 0.0
-        is_positive = self._formula.signed is self._formula.absolute
+        is_positive = self._projection.signed is self._projection.absolute
         self._range = 0.0 if is_positive else -np.inf, 1.0 if is_chance else np.inf
 
     def __call__(self, values: Floats) -> float:
-        return float(np.clip(self._space.integral(self._formula.signed * values), *self._range))
+        return float(np.clip(self._space.integral(self._projection.signed * values), *self._range))
 
     def error(self, values: Floats, differences: Floats) -> tuple[float, Floats]:
         """The error relative to the integral of |f| q, and the cells' shares of it."""
-        space, changes = self._space, self._formula.signed * differences
-        shares, cubature = space.by_cell(np.abs(changes)), self._formula.errors(values)
+        space, changes = self._space, self._projection.signed * differences
+        shares, cubature = space.by_cell(np.abs(changes)), self._projection.errors(values)
         spread, rest = total(space.comm, [shares.sum(), cubature.sum()])
         error = (abs(space.integral(changes)) + rest) / self._size(values)
         return float(error), (shares + cubature) * (error / (spread + rest) if error else 0.0)
 
     def near_ends(self, values: Floats, weighted: Floats, cut: Cut) -> Floats:
         """For each open end, the relative part that `weighted` has near it."""
-        parts = self._space.near_ends(self._formula.absolute * weighted, cut)
-        if cut.snug and (hidden := hidden_sizes(self._typed, cut)).any():
+        parts = self._space.near_ends(self._projection.absolute * weighted, cut)
+        if cut.snug and (hidden := hidden_sizes(self._formula, cut)).any():
             parts = np.abs(parts) + hidden * np.abs(self._space.near_ends(weighted, cut))
         return 2 * np.abs(parts) / self._size(values)
 
     def _size(self, values: Floats) -> float:
-        return max(abs(self._space.integral(self._formula.absolute * values)), self._floor, 1e-300)
+        size = abs(self._space.integral(self._projection.absolute * values))
+        return max(size, self._floor, 1e-300)
 
 
 class Assessor:
@@ -112,9 +113,8 @@ class Assessor:
             for each in self._observables.values()
         ]
         near, noise = np.max(found, axis=0) if found else np.zeros((2, cut.open.sum()))
-        return float(near.sum()), near > np.maximum(
-            self._tolerance / 4 / max(len(near), 1), 3 * noise
-        )
+        allowed = self._tolerance / 4 / max(len(near), 1)
+        return float(near.sum()), near > np.maximum(allowed, 3 * noise)
 
     def assess(
         self,

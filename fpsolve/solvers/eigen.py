@@ -76,9 +76,8 @@ def leading_subspace(
         np.linalg.lstsq(value * np.eye(first) - matrix[:first, :first], coupling)[0]
         for value, coupling in zip(own, couplings, strict=True)
     ]
-    return own.astype(complex), np.hstack(
-        [np.reshape(heads, couplings.shape), vectors.T]
-    ) @ basis.astype(complex)
+    coefficients = np.hstack([np.reshape(heads, couplings.shape), vectors.T])
+    return own.astype(complex), coefficients @ basis.astype(complex)
 
 
 def nearest_zero(
@@ -124,7 +123,8 @@ def _solver(made: ExitStack, matrices: list[PETSc.Mat]) -> SLEPc.EPS:
 
 def _pairs(made: ExitStack, solver: SLEPc.EPS, space: Space) -> tuple[Complexes, Complexes]:
     solver.solve()
-    (real, imaginary), values, vectors = solver.getOperators()[0].createVecs(), [], []
+    real, imaginary = solver.getOperators()[0].createVecs()
+    values, vectors = [], []
     made.callback(real.destroy)
     made.callback(imaginary.destroy)
     for index in range(solver.getConverged()):

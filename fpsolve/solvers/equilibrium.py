@@ -26,8 +26,9 @@ from fpsolve.spaces.product.space import ProductSpace
 from fpsolve.spaces.space import Space
 
 # The slowest rate times the variance over D. It is near 1 in one well, and this behind 10 D.
-# On a product, where a finer mesh at the barrier costs far more, 4 D is too high already.
 ILL_CONDITIONED = 1e-4
+# On a product, where a finer mesh at the barrier costs far more, 4 D is too high already.
+PRODUCT_MARGIN = 300
 
 
 @dataclass(eq=False)
@@ -55,9 +56,11 @@ class Weighing:
         _, values, missed = space.normalise(self.landscape, 1e-2)
         errors, decay = predict(space, values)
         lost, wider = float(total(space.comm, missed.sum())), None
-        error = errors.total + (lost if lost > 0.03 else 0.0)  # less is this integral's own error
-        shares = errors.shares + (missed if lost > 0.03 else 0.0)
-        self.outside *= cut is None or not cut.snug
+        error, shares = errors.total, errors.shares
+        if lost > 0.03:  # less is this integral's own error
+            error, shares = error + lost, shares + missed
+        if cut is not None and cut.snug:
+            self.outside = 0.0
         if cut is not None and cut.snug and cut.open.any():
             beyond = look_beyond(space.equation, cut, 0.0, np.inf)
             near = tails(space, cut, values) * beyond.factors
@@ -93,15 +96,15 @@ class Equilibrium:
         }
         vector, rate = self._solve(space)
         space.unsolved = 0.0  # the comparison shows what that cost
-        method, (best, decay) = "solved", predict(space, exact)
+        method = "solved"
+        best, decay = predict(space, exact)
         estimate, shares = assessor.assess(
             space, Frame.of(vector, np.zeros(2)), space.values(vector), exact, 1.1, parts
         )
-        if (estimate.error or 0.0) > tolerance and measure(
-            space, space.values(vector), exact
-        ).total > 3 * best.total:
+        too_large = (estimate.error or 0.0) > tolerance
+        if too_large and measure(space, space.values(vector), exact).total > 3 * best.total:
             diffusion = space.equation.diffusivities(space.landmarks).min()
-            least = ILL_CONDITIONED * (300 if isinstance(space, ProductSpace) else 1)
+            least = ILL_CONDITIONED * (PRODUCT_MARGIN if isinstance(space, ProductSpace) else 1)
             mixes = rate * _variance(space, exact) > least * diffusion
             if not mixes or best.total < tolerance / 300:
                 with space.operator().shifted_solver(0.0) as project:

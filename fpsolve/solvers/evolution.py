@@ -117,7 +117,8 @@ class Evolution:
         if self._last and self._last.lookout.space.is_like(space) and self.timetable.stepwise:
             self._last.course.keep(name, slack * self._time_share)
             return self._last
-        self._last, end, watch = None, self.times[-1], None
+        self._last = None
+        end, watch = self.times[-1], None
         lookout = Lookout(space, cut, end, self.numerics.tolerance, self.timetable.samples(3))
         course = Course(lookout)
         course.keep(name, slack * self._time_share)
@@ -200,9 +201,8 @@ class Evolution:
         error, lookout = worst.error or 0.0, answer.lookout
         # Many restarts add up, and an observable in a tail, or a flux, needs more digits in time.
         if worst.cause not in (Cause.MESH, Cause.START, Cause.CUT, Cause.HIDDEN) and error < np.inf:
-            self._time_share /= min(
-                2 * error / self.numerics.tolerance, 1e3 if self.timetable.stepwise else 5
-            )
+            most = 1e3 if self.timetable.stepwise else 5
+            self._time_share /= min(2 * error / self.numerics.tolerance, most)
             self._last = None
         drives = lookout.carried or lookout.space.equation.timed or lookout.space.equation.exits
         if drives and error > 3 * predicted:  # made early on, or in time

@@ -42,7 +42,8 @@ class ExitTimes(RareTask):
             ends = {sink: _chance(network, n) for n, sink in enumerate(network.sinks)}
             loads, presence = probe_loads(network, self.probes)
             presence = np.maximum(presence, np.abs(space.shares_of(start.vector)))
-            loads += [start.vector] * (self.start is not None)
+            if self.start is not None:
+                loads.append(start.vector)
             shares = network.flow_shares() + value_shares(network, mean, loads, presence, True)
             for chance in list(ends.values())[1:]:
                 shares += value_shares(network, chance, loads[-1:], presence, False)
@@ -83,17 +84,14 @@ class ExitTimes(RareTask):
         first, second = space.dot(np.stack([mean, square]), load)
         chances = {sink: float(space.dot(load, row)) for sink, row in ends.items()}
         times = field(mean, 0.0)(self.probes)
+        # On an absorbing wall the time is zero, which has no relative error.
+        least = 1e-3 * (first or np.nanmax(times, initial=0))
+        sinks = *range(len(space.equation.exits)), KILLED
         numbers = {
             "mean time": log_mean + np.log([first]),
             "spread": log_mean + np.log([second - first**2]) / 2,
-            "splitting": np.array(
-                [chances.get(sink, 0.0) for sink in (*range(len(space.equation.exits)), KILLED)]
-            ),
-            # On an absorbing wall the time is zero, which has no relative error.
-            "probes": log_mean
-            + np.log(np.maximum(times, 1e-3 * (first or np.nanmax(times, initial=0))))[
-                np.isfinite(times)
-            ],
+            "splitting": np.array([chances.get(sink, 0.0) for sink in sinks]),
+            "probes": log_mean + np.log(np.maximum(times, least))[np.isfinite(times)],
         }
         deviation = np.sqrt(np.maximum(square - mean**2, 0))
         fields = {
@@ -133,9 +131,8 @@ def _accumulated(network: Network, source: Floats) -> tuple[Floats, float]:
     highest = max(network.space.comm.allgather(np.abs(on_the_way).max(initial=1e-300)))
     size = max([mpmath.mpf(highest), *map(abs, at_pins)])
     weights = np.array([float(value / size) for value in at_pins])
-    return on_the_way * float(1 / size) + weights @ network.chances[: network.count], logarithm(
-        size
-    )
+    vector = on_the_way * float(1 / size) + weights @ network.chances[: network.count]
+    return vector, logarithm(size)
 
 
 def _chance(network: Network, sink: int) -> Floats:

@@ -115,7 +115,8 @@ class Planner:
 
     def widened(self, plan: FactorPlan, cut: Cut) -> FactorPlan:
         """For a wider cut. Cells go on as they were, and then double in length."""
-        (axis, *_), ends = plan.axes, cut.ends[plan.axes[0]]
+        axis = plan.axes[0]
+        ends = cut.ends[axis]
         if plan.kept is None or (plan.kept[[0, -1]] == ends).all():
             return plan
         vertices = np.sort(plan.mesh.points[:, 0])
@@ -158,7 +159,9 @@ class Planner:
     def _interval(self, axis: int, places: Floats, nodes: Floats, kept: Floats) -> FactorPlan:
         """With about so many `nodes` up to each of the rising `places`."""
         wanted = max(round(nodes[-1]), 4)
-        fewest = FEWEST_CELLS if axis in self._region.periodic else 2 - self._region.is_product
+        fewest = 1 if self._region.is_product else 2
+        if axis in self._region.periodic:
+            fewest = FEWEST_CELLS
         count = max(fewest, math.ceil(wanted / (self._numerics.degree or self._highest)))
         with np.errstate(invalid="ignore"):
             even = np.nanmax(np.diff(nodes) / np.diff(places)) < 2.5 * nodes[-1] / np.ptp(places)
@@ -183,7 +186,8 @@ class Planner:
             while (lengths := np.diff(vertices)).max() > 0.45 * np.ptp(vertices):
                 vertices = np.union1d(vertices, (vertices[:-1] + lengths / 2)[lengths.argmax()])
         cells = np.add.outer(np.arange(len(vertices) - 1), np.arange(2))
-        return glue(Triangulation(vertices[:, None], cells), [0] * (axis in self._region.periodic))
+        periodic = [0] if axis in self._region.periodic else []
+        return glue(Triangulation(vertices[:, None], cells), periodic)
 
     def _wanted_nodes(self, axis: int, ends: Floats, tolerance: float) -> tuple[Floats, Floats]:
         """Places, and the nodes up to each. A Gaussian's spectrum says how many its width needs."""
@@ -222,7 +226,9 @@ class Planner:
         mesh = fit(mesh, self._lone_seams(axes))[0]
         for formula, spot in self.spots:  # halve its cell until that lies mostly within its rim
             rims = [section(seam, axes, spot) for seam in formula.seams]
-            for _ in range(MOST_HALVINGS * any(not rim.uniform for rim in rims)):
+            if all(rim.uniform for rim in rims):
+                continue
+            for _ in range(MOST_HALVINGS):
                 cell = mesh.locator(spot[None, axes])[0]
                 inside = (rim(mesh.geometry.vertices[cell]) * rim(spot[axes]) > 0 for rim in rims)
                 if cell < 0 or all(each.sum() >= dim for each in inside):
@@ -264,9 +270,8 @@ class Planner:
         for equation in map(self._equation.at, self._times):
             rates = (wall.rate for wall in equation.walls if wall.rate)
             formulas += [*equation.velocity, *equation.diffusion, equation.killing, *rates]
-        for formula in {
-            (f.graph, f.root, f.time * f.timed): f for f in formulas if not f.uniform
-        }.values():
+        distinct = {(f.graph, f.root, f.time * f.timed): f for f in formulas if not f.uniform}
+        for formula in distinct.values():
             for term in separate(formula, self._owners, self._typical):
                 if len(frozenset().union(*term)) > 1:
                     whole = reduce(lambda a, b: a.transformed("a*b", b=b), term.values())
@@ -274,9 +279,8 @@ class Planner:
         windows = [wall.where for wall in self._equation.walls if wall.where and region.boxed.any()]
         points = boundary_points(self._equation, self._region)[0] if windows else self._typical
         for where in windows:
-            if len(factors_of(where, self._owners)) > 1 and len(
-                inside := points[where(points) != 0]
-            ):
+            joins = len(factors_of(where, self._owners)) > 1
+            if joins and len(inside := points[where(points) != 0]):
                 found.append((where, inside[np.abs(inside - np.median(inside, 0)).sum(1).argmin()]))
         return [each for each in found if not each[0].opaque][:MOST_SPOTS]
 

@@ -16,6 +16,7 @@ from fpsolve.spaces.size import unknowns
 CHEAP_UNKNOWNS = {1: 20_000, 2: 60_000, 3: 40_000}  # a second or two
 FIRST_GRID = {1: 64, 2: 200, 3: 150}  # the most boxes
 MOST_GUIDE_POINTS = 6000
+MOST_PASSES = 40
 
 
 def preferred_degree(dim: int, tolerance: float) -> int:
@@ -24,13 +25,8 @@ def preferred_degree(dim: int, tolerance: float) -> int:
     This is the lower of the two degrees that are compared.
     """
     digits = -math.log10(tolerance)
-    return int(
-        np.clip(
-            round({1: 4 + digits, 2: 2.5 + digits, 3: 3.4 + 0.6 * digits}[dim]),
-            4,
-            {1: 11, 2: 9, 3: 8}[dim],
-        )
-    )
+    quickest = {1: 4 + digits, 2: 2.5 + digits, 3: 3.4 + 0.6 * digits}[dim]
+    return int(np.clip(round(quickest), 4, {1: 11, 2: 9, 3: 8}[dim]))
 
 
 def affordable_degree(dim: int, tolerance: float, cells: float) -> int:
@@ -68,7 +64,7 @@ def refine_around(
     some = guide.thinned(MOST_GUIDE_POINTS)
     limits = [longest_edge(mesh.dim, degree, t) for t in (tolerance, path_tolerance(tolerance))]
     limit = np.where(some.reported, *limits)
-    for _ in range(40 * (mesh.cell_count < most_cells)):
+    for _ in range(MOST_PASSES if mesh.cell_count < most_cells else 0):
         cells, longest = edges_at(mesh, some.points, some.precisions)
         excess = longest / limit
         wanted = np.clip(mesh.dim * np.log2(np.maximum(excess, 1e-3)), 0, mesh.dim).round()

@@ -12,12 +12,7 @@ from fpsolve.parallel import total
 from fpsolve.solvers.adaptivity import Finding
 from fpsolve.solvers.assessment import Cause, Estimate
 from fpsolve.solvers.first_mesh import path_tolerance
-from fpsolve.solvers.indicators import (
-    predict,
-    relative_shares,
-    slope_shares,
-    survivors,
-)
+from fpsolve.solvers.indicators import predict, relative_shares, slope_shares, survivors
 from fpsolve.spaces.space import Space
 from fpsolve.spaces.stored import by_cell, cell_keys
 
@@ -25,7 +20,7 @@ BY_CELL = "shares", "relative", "slopes", "masses"
 
 
 class Lookout:
-    """`escaped` is the mass that flowed out through the cut. The energy is looked at at `times`."""
+    """`escaped` is the mass that flowed out through the cut. The energy is examined at `times`."""
 
     def __init__(
         self,
@@ -154,7 +149,8 @@ class Lookout:
 
 def _leverage(space: Space, cut: Cut, values: Floats) -> Floats:
     """A noise that grows outwards makes heavy tails, which weigh on the covariance."""
-    (_, mean, covariance), inverse = space.moments(values), np.linalg.inv(cut.axes)
+    _, mean, covariance = space.moments(values)
+    inverse = np.linalg.inv(cut.axes)
     variances = np.abs(np.vecdot(inverse.T @ covariance, inverse.T))[:, None]
     squares = np.nan_to_num((cut.ends - (mean @ inverse)[:, None]) ** 2 / variances)
     return np.clip(squares[cut.open] / 30, 1, 100)

@@ -61,7 +61,8 @@ class MeshRefiner(Refiner):
             return self.space.with_degree(plan.degree)
         # Fitting comes last in each round, so that its slivers do not pile up.
         mesh, self._ancestors = self._preparation.fit(plan.mesh, inside=self.numerics.adapt)
-        self._meshed, degree, memory = plan.mesh, self._highest(plan.degree), self.numerics.memory
+        self._meshed = plan.mesh
+        degree, memory = self._highest(plan.degree), self.numerics.memory
         method = size.choose_method(self.dim, mesh.cell_count, degree, memory, self.comm.size)
         method = replace(method, overrides=self.numerics.petsc)
         if mesh is not plan.mesh:
@@ -130,25 +131,18 @@ class MeshRefiner(Refiner):
             return replace(plan, degree=plan.degree + 1)
         if not numerics.adapt:
             return replace(plan, degree=plan.degree + 1) if may_raise and fits else NO_ADAPTING
-        goal = max(
-            AIM * numerics.tolerance / finding.error, 1 / 30 if finding.error > 0.03 else 1e-3
-        )
+        boldest = 1 / 30 if finding.error > 0.03 else 1e-3
+        goal = max(AIM * numerics.tolerance / finding.error, boldest)
         most = min(MOST_GROWTH * cells + 50, self._most_cells(plan.degree))
         mesh = refine_to_goal(
             plan.mesh, finding.shares, finding.metric, finding.order or plan.degree, goal, most
         )
         if singular:  # there, the error only halves with the cells' size
-            mesh = self._preparation.sharpen(
-                mesh, finding.metric, math.ceil(-math.log2(goal)) - 1, most
-            )
+            halvings = math.ceil(-math.log2(goal)) - 1
+            mesh = self._preparation.sharpen(mesh, finding.metric, halvings, most)
         growth = mesh.cell_count / cells
-        if (
-            may_raise
-            and fits
-            and not singular
-            and finding.decay < 1
-            and growth > (1 + 1 / plan.degree) ** self.dim
-        ):
+        dearer = growth > (1 + 1 / plan.degree) ** self.dim  # than one more degree
+        if may_raise and fits and not singular and finding.decay < 1 and dearer:
             return replace(plan, degree=plan.degree + 1)
         if growth < 1.05 and most < 1.2 * cells:
             return NO_MEMORY

@@ -41,10 +41,8 @@ class Modes(RareTask):
                 modes, spaces = slow_modes(network, 2 * self.count + 2)
                 if modes:
                     shares, leak = network.flow_shares() * away_from(space, pins), network.leak
-                    densities, unseen = (
-                        list(network.densities()),
-                        {STEEP: network.shortcut_shares()},
-                    )
+                    densities = list(network.densities())
+                    unseen = {STEEP: network.shortcut_shares()}
                     # With the pins held, nothing is slower than 1 over the longest mean time.
                     longest = np.abs(network.gathered(space.ones)).max(initial=1e-300)
                     others = -np.log(2 * max(space.comm.allgather(longest)))
@@ -53,7 +51,8 @@ class Modes(RareTask):
         missing, covered = wanted - sum(mode.log_rate < others for mode in modes), True
         for attempt in range(MOST_SHIFTS if missing > 0 else 0):
             # Many low barriers make all modes slow, and about a far shift they crowd together.
-            self.pace /= 100 if attempt else 1
+            if attempt:
+                self.pace /= 100
             fast, covered = self._fast_modes(generator, spaces, missing)
             if sum(mode.log_rate < np.log(self.pace / 100) for mode in fast) < missing <= len(fast):
                 break
@@ -68,11 +67,13 @@ class Modes(RareTask):
         for number, mode in enumerate(modes):
             density, field = _normalised(generator, mode.nodal)
             fields[f"mode {number}"], shares = field[0], shares + mode.shares
-            fields |= {f"imaginary {number}": field[1]} if mode.frequency else {}
+            if mode.frequency:
+                fields[f"imaginary {number}"] = field[1]
             densities += [density] if mode.influence is None else [density, mode.influence]
             unseen[STEEP] = unseen.get(STEEP, 0 * shares) + mode.gained
         numbers = as_numbers(logs, frequencies, self.count)
-        unseen |= {} if covered else {FAST: np.full(len(shares), 1 / space.partition.cell_count)}
+        if not covered:
+            unseen[FAST] = np.full(len(shares), 1 / space.partition.cell_count)
         shares = shares + (len(modes) < self.count)
         leak += max((mode.pull for mode in modes), default=0.0)
         return Answer(
@@ -92,19 +93,15 @@ class Modes(RareTask):
                 )
             nodal = [_gathered(space, vector) * generator.balance for vector in vectors]
             rates = ((1 / values - 1) / shift).real.tolist()
-            return [
-                _mode(generator, rate, u, u) for rate, u in zip(rates, nodal, strict=True)
-            ], True
+            modes = [_mode(generator, rate, u, u) for rate, u in zip(rates, nodal, strict=True)]
+            return modes, True
 
         operator = generator.operator
         rates, vectors, order, covered = self.slowest(
             operator, known[0], count, 2 * count + 8, accuracy
         )
-        reach = int(
-            (
-                np.abs(rates + self.pace) <= 1.01 * np.abs(rates[order] + self.pace).max(initial=0)
-            ).sum()
-        )
+        distances = np.abs(rates + self.pace)
+        reach = int((distances <= 1.01 * np.abs(rates[order] + self.pace).max(initial=0)).sum())
         twins, adjoints = self._nearest(operator, known[1], reach + 1, accuracy, True)
         modes = []
         for rate, vector in zip(rates[order].tolist(), vectors[order], strict=True):
@@ -115,12 +112,7 @@ class Modes(RareTask):
         return modes, covered
 
     def slowest(
-        self,
-        operator: Operator,
-        known: Floats,
-        count: int,
-        size: int,
-        accuracy: float,
+        self, operator: Operator, known: Floats, count: int, size: int, accuracy: float
     ) -> tuple[Complexes, Complexes, Ints, bool]:
         """Of `size` or more rates and modes, which are the slowest, and whether none is missing.
 
@@ -148,12 +140,7 @@ class Modes(RareTask):
         return (1 / values - 1) * self.pace, vectors
 
     def _nearest(
-        self,
-        operator: Operator,
-        known: Floats,
-        size: int,
-        accuracy: float,
-        transposed: bool,
+        self, operator: Operator, known: Floats, size: int, accuracy: float, transposed: bool
     ) -> tuple[Complexes, Complexes]:
         rates, vectors = self.search(operator, known, size, accuracy, transposed)
         # An error splits a double eigenvalue into a pair.
@@ -184,9 +171,8 @@ def _mode(generator: Generator, rate: complex, nodal: Complexes, adjoint: Comple
     size, outflow = overlap * abs(rate.real) + 1e-300, 0.0
     for cells, matrices, sink in generator.pieces:
         if sink == CUT:
-            outflow = abs(
-                comm.allreduce((nodal[cells] * np.matvec(matrices, adjoint[cells])).sum())
-            )
+            own = (nodal[cells] * np.matvec(matrices, adjoint[cells])).sum()
+            outflow = abs(comm.allreduce(own))
     log_rate = float(np.log(max(abs(rate.real), 1e-300)))
     shares = np.minimum(np.sqrt(rough.prod(0)) / size, 1)
     excess = generator.log_conductances(np.log(np.abs(overlaps))[None])[0]

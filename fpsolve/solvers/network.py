@@ -32,7 +32,7 @@ class Network(ExitStack):
         """`states` has a row of ones and zeros for each. Densities there are `steady`, or 1."""
         super().__init__()
         self.generator, self.space, self.count = generator, generator.space, len(states)
-        self._free, shape = 1 - states.sum(0), (-1, generator.space.owned)
+        self._free = 1 - states.sum(0)
         outlets = generator.pieces[1:]
         self.sinks = [piece.sink for piece in outlets if piece.sink is not None]
         if not generator.tilted:
@@ -47,7 +47,7 @@ class Network(ExitStack):
             stays = [
                 self._forward(state * (1 if steady is None else steady), 0.0) for state in states
             ]
-            self.stays = np.array(stays).reshape(self.count, shape[1])
+            self.stays = np.array(stays).reshape(self.count, self.space.owned)
         self._nodal = np.array([self.space.numbering.gather(row) for row in self.chances])
         signs, logs = self._flows()
         self._log_sizes = logs  # [from, to]
@@ -141,10 +141,8 @@ class Network(ExitStack):
 
     @cached_property
     def _stays_nodal(self) -> Floats:
-        gather = self.space.numbering.gather
-        return np.array([gather(row) for row in self.stays]).reshape(
-            self.count, *self._nodal.shape[1:]
-        )
+        nodal = np.array([self.space.numbering.gather(row) for row in self.stays])
+        return nodal.reshape(self.count, *self._nodal.shape[1:])
 
     @cached_property
     def _measures(self) -> tuple[Floats, Floats]:

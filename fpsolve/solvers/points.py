@@ -13,9 +13,8 @@ def probe_loads(network: Network, probes: Floats) -> tuple[list[Floats], Floats]
     """The loads of a few of them, and a 1 for each cell that holds any."""
     space = network.space
     held = np.bincount(space.partition.locate(probes)[1], None, len(space.partition.cells)) > 0
-    return [space.point_load(point) for point in spread(list(probes), MOST_FOLLOWED)], held.astype(
-        float
-    )
+    loads = [space.point_load(point) for point in spread(list(probes), MOST_FOLLOWED)]
+    return loads, held.astype(float)
 
 
 def value_shares(

@@ -104,7 +104,8 @@ class Preparation:
         for rows in self.outlets(fitted, None).values():
             vertices = fitted.boundary.vertices[rows].reshape(-1, mesh.dim)
             lower, upper = extremes(mesh.comm, vertices, vertices)
-            spans += [((upper - lower) / extent).max()] * bool(lower[0] < np.inf)
+            if lower[0] < np.inf:
+                spans.append(((upper - lower) / extent).max())
         wanted *= min(1.0, 5 * min(spans, default=1.0))
         sizes = np.ptp(mesh.geometry.vertices[singular], axis=1) / extent
         largest = max(mesh.comm.allgather(sizes.max(initial=0)))
@@ -165,9 +166,8 @@ class Preparation:
             ]
             if self._rare:
                 pushes += [equation.energy, *self._sets]
-                scales += [np.full(len(cells), (equation.kT or largest) / 10)] * (
-                    1 + len(self._sets)
-                )
+                faint = np.full(len(cells), (equation.kT or largest) / 10)
+                scales += [faint] * (1 + len(self._sets))
             for formula, scale in zip(pushes, scales, strict=True):
                 hidden = np.zeros(len(cells), bool)
                 if not formula.tabulated and not formula.uniform:

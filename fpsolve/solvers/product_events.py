@@ -118,9 +118,7 @@ class ProductExitTimes(ExitTimes):
             begun = start.vector if self.start is not None else space.volumes
             occupation = space.values(solve(space.mass(solve(begun, 1e-3)), 1e-4))
         occupation /= space.integral(np.abs(occupation))
-        through = (
-            space.moments(occupation)[1] if not isinstance(self.start, np.ndarray) else self.start
-        )
+        through = self.start if isinstance(self.start, np.ndarray) else space.moments(occupation)[1]
         through = through if space.region.contains(through[None])[0] else space.landmarks[0]
         numbers, fields, cut = self.report(
             space,
@@ -138,10 +136,8 @@ class ProductExitTimes(ExitTimes):
             errors = predict(space, values / (space.integral(np.abs(values)) or 1))[0]
             # An error counts where the paths are.
             near = space.by_cell(weights) / space.cell_volumes
-            shares = (
-                shares
-                + errors.shares * near / max(space.comm.allgather(near.max(initial=0))) / GAIN / 10
-            )
+            nearest = max(space.comm.allgather(near.max(initial=0)))
+            shares = shares + errors.shares * near / nearest / GAIN / 10
         unseen = _evenly(space, {ROUNDING: 30 * space.unsolved})
         unseen[str(Cause.START)] = start.errors
         return Answer(space, numbers, fields, shares, [occupation], unseen, {}, cut, decay=decay)
@@ -155,7 +151,7 @@ def _normalised(
     for number, (rate, vector) in enumerate(zip(rates, vectors, strict=True)):
         peak = vector[np.abs(vector).argmax()] if len(vector) else 0j
         vector = vector * np.exp(-1j * max(space.comm.allgather((abs(peak), np.angle(peak))))[1])
-        parts = [vector.real, vector.imag][: 1 + bool(rate.imag)]
+        parts = [vector.real, vector.imag] if rate.imag else [vector.real]
         values = [space.values(part) for part in parts]
         size = space.integral(np.linalg.norm(values, axis=0))
         for name, part, own in zip(("mode", "imaginary"), parts, values, strict=False):

@@ -30,7 +30,7 @@ LOOSER = [m * 10.0**n for n in range(-12, 0) for m in (1, 2, 5) if m * 10.0**n <
 
 
 class ProductRefiner(Refiner):
-    """The coefficients are looked at at `times`. An error is about the `order`th power of q's."""
+    """The coefficients are examined at `times`. An error is about the `order`th power of q's."""
 
     space: ProductSpace
 
@@ -118,22 +118,17 @@ class ProductRefiner(Refiner):
             if all(map(self._planner.allows, plans)) and self._bytes(plans) <= numerics.memory:
                 self._plans = plans
                 return None
-        goal = max(
-            AIM * numerics.tolerance / error, 0.1 if error > 0.05 or self._order > 1 else 1e-2
-        )
+        boldest = 0.1 if error > 0.05 or self._order > 1 else 1e-2
+        goal = max(AIM * numerics.tolerance / error, boldest)
         goal **= 1 / self._order
         # A smooth density's coefficients fall ever faster, so one more degree gains more.
         steps = np.mean([plan.finer().degree - plan.degree for plan in self._plans])
         decay = float(np.clip(0.9 * finding.decay ** (1 / steps), 0.1, 0.85))
         shares = np.nan_to_num(finding.shares, posinf=1e300)
         if error > 0.7 * before:  # the last round refined the wrong factors, then
-            shares = (
-                shares
-                + np.concatenate(
-                    [np.full(len(f.cells), shares.sum() / len(f.cells)) for f in self.space.factors]
-                )
-                / 10
-            )
+            counts = [len(factor.cells) for factor in self.space.factors]
+            even = np.concatenate([np.full(count, shares.sum() / count) for count in counts])
+            shares = shares + even / 10
         gains = self._gains(shares, goal, decay)
         for part in 0.7 ** np.arange(6):
             plans = [

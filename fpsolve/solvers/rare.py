@@ -76,9 +76,8 @@ class RareTask(ABC):
         space, equation = generator.space, generator.space.equation
         if not generator.tilted:
             first = self.centres[: 0 if held is not None or equation.drains else 1]
-            with Reduction(
-                generator.operator, space.vertices_near(first), self.numerics.tolerance / 1000, held
-            ) as found:
+            rounding = self.numerics.tolerance / 1000
+            with Reduction(generator.operator, space.vertices_near(first), rounding, held) as found:
                 return found.pins
         partition, mesh = space.partition, space.partition.mesh
         vertices, drained = mesh.cells[:, : mesh.dim + 1], np.zeros(len(mesh.points), bool)
@@ -106,16 +105,7 @@ class RareTask(ABC):
         answer, other = self.comparison.order(lower, higher)
         factor, gaps = self.comparison.number_factor(higher.space.degree), {}
         for name, values in answer.numbers.items():
-            second = other.numbers[name]
-            same = values.shape == second.shape
-            apart = (
-                np.abs(
-                    np.subtract(values, second, out=np.zeros(len(values)), where=values != second)
-                )
-                if same
-                else np.ones(1)
-            )
-            gaps[f"the {name}"] = factor * min(float(np.nan_to_num(apart, nan=1).max(initial=0)), 1)
+            gaps[f"the {name}"] = factor * _distance(values, other.numbers[name])
         worst = max(gaps, key=lambda name: gaps[name])
         finding, cause = self._finding(answer, cut, (worst, gaps[worst]), other)
         return [replace(answer, error=finding.error, cause=cause)], finding
@@ -155,15 +145,17 @@ class RareTask(ABC):
         # What a second degree does not show falls only as the square of the cells' size.
         unseen = sum(parts[name] for name in answer.unseen) if isinstance(space, MeshSpace) else 0
         order = 1 if unseen > error else round(1.4 * space.degree)
-        finding = Finding(
-            sum(parts.values()),
-            shares,
-            self.metric,
-            answer.decay if order > 1 else 1.0,
-            wider,
-            order,
-        )
+        decay = answer.decay if order > 1 else 1.0
+        finding = Finding(sum(parts.values()), shares, self.metric, decay, wider, order)
         return finding, max(parts, key=lambda name: parts[name])
+
+
+def _distance(first: Floats, second: Floats) -> float:
+    """The largest difference, up to 1. Equal infinities have none."""
+    if first.shape != second.shape:
+        return 1.0
+    apart = np.abs(np.subtract(first, second, out=np.zeros(len(first)), where=first != second))
+    return min(float(np.nan_to_num(apart, nan=1).max(initial=0)), 1)
 
 
 def _tails(answer: Answer, cut: Cut) -> Floats:

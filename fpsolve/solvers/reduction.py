@@ -100,9 +100,8 @@ class Reduction(ExitStack):
         """
         space, paces = self.space, self.space.numbering.gather(self._paces).mean(1)
         others = 1 - np.eye(len(self.stays))
-        pairs = [
-            *zip(self.stays, others @ self._catches + self.operator.sinks[CUT], strict=True)
-        ] * (len(others) > 1)
+        leaving = others @ self._catches + self.operator.sinks[CUT]
+        pairs = list(zip(self.stays, leaving, strict=True)) if len(others) > 1 else []
         pairs += [(steady, sink) for sink in self.operator.sinks[EXITS]]
         shares = np.zeros(len(paces))
         self.close()

@@ -54,7 +54,8 @@ def take_steps(
                 # No step resolves all the modes of a point mass, and the next ones damp them.
                 if accepted := ratio <= 1 or (not now and step <= 1e-6 * stops[0]):
                     stepper.accept(vector, step)
-                    before, now, taken = now, stop if count == 1 else now + step, taken + gains
+                    before, now = now, stop if count == 1 else now + step
+                    taken = taken + gains
                     if watch is not None and np.diff(np.searchsorted(watch.times, [before, now])):
                         watch.see(vector, tolerance, False)
                 if (accepted and has_blown_up(space, vector)) or step < 1e-15 * now:
@@ -67,7 +68,8 @@ def take_steps(
                 if accepted and now < stop:
                     yield Waypoint(now, Frame.of(stepper.vector, taken), wanted)
             frame = Frame.of(stepper.vector, taken, tolerance / 2)
-            yield from [frame] * (stop in times)
+            if stop in times:
+                yield frame
             yield Waypoint(now, frame, wanted)
 
 

@@ -60,10 +60,8 @@ def slow_modes(network: Network, most: int) -> tuple[list[Mode], list[Floats]]:
         stays = forward = network.stays * np.exp(-logs)[:, None]
         for _ in range(MOST_SWEEPS if np.abs(small).max() else 0):
             better = stays + small @ np.array([network.gathered(row, True) for row in forward])
-            change, forward = (
-                space.dot(np.abs(better - forward), np.abs(space.volumes)).max(),
-                better,
-            )
+            change = space.dot(np.abs(better - forward), np.abs(space.volumes)).max()
+            forward = better
             if change < 1e-11:
                 break
         nodal = np.array([space.numbering.gather(row) for row in forward])
@@ -74,13 +72,8 @@ def slow_modes(network: Network, most: int) -> tuple[list[Mode], list[Floats]]:
         if turning > -1e-9:
             size = abs(mpmath.re(value))
             log_rate = float(mpmath.log(size)) if size else -np.inf
-            modes.append(
-                Mode(
-                    log_rate,
-                    float(mpmath.im(value)) * (turning > 1e-9),
-                    np.tensordot(own, nodal, 1),
-                )
-            )
+            frequency = float(mpmath.im(value)) * (turning > 1e-9)
+            modes.append(Mode(log_rate, frequency, np.tensordot(own, nodal, 1)))
     return modes, spaces
 
 

@@ -59,7 +59,8 @@ def integrate_in_time(
             if isinstance(each, Waypoint):
                 yield replace(each, time=end if each.time == spans[-1] else start + each.time)
             else:
-                yield from [each] * (wanted > 0)
+                if wanted > 0:
+                    yield each
                 before, wanted = each, wanted - 1
         load = space.mass(before.vector)
 
@@ -151,10 +152,8 @@ def _frames(
     krylov: Krylov, last: Frame, coefficients: Floats, taken: Floats, errors: Floats
 ) -> list[Frame]:
     """Keep the densities or the basis, whichever is smaller."""
-    basis, totals = (
-        krylov.basis[: krylov.size],
-        (last.taken + taken, (last.error + errors).tolist()),
-    )
+    basis = krylov.basis[: krylov.size]
+    totals = last.taken + taken, (last.error + errors).tolist()
     if len(coefficients) < len(basis):
         return [Frame.of(*each) for each in zip(coefficients @ basis, *totals, strict=True)]
     basis = basis.copy()

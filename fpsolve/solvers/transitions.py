@@ -133,9 +133,8 @@ def _edge_shares(
     energies = generator.energies(changes[None])[0]
     if not generator.tilted:
         energies = np.abs(np.vecdot(last_in_a, np.matvec(generator.pieces[0].matrices, changes)))
-        energies += np.sqrt(generator.energies(np.stack([changes, last_in_a])).prod(0)) * (
-            missed > 0
-        )
+        both = generator.energies(np.stack([changes, last_in_a]))
+        energies += np.sqrt(both.prod(0)) * (missed > 0)
     logs = np.log(energies) - generator.floors
     parts = np.exp(logs - max(space.comm.allgather(logs.max(initial=-1e300))))
     parts /= total(space.comm, parts.sum())
