@@ -22,6 +22,11 @@ MOST_ROUNDS = 60
 MOST_WIDENINGS = 14
 AIM = 0.55  # of the tolerance: a near miss costs a whole round
 
+# Limits that both kinds of refiner can meet.
+NO_MEMORY = "the memory budget"
+NO_HELP = "refining no longer helps"
+NO_ADAPTING = "adapt is off"
+
 
 @dataclass(frozen=True, eq=False)
 class Finding:
@@ -74,7 +79,8 @@ class Refiner(ABC):
         if not numerics.estimate:
             return Outcome(task.bare(self.make_space(), self.cut))
         best: tuple[float, list[E]] | None = None
-        survey, limit, rounds = None, None, _Rounds(f"rounds of {type(task).__name__}")
+        survey, limit = None, None
+        rounds = _Rounds(f"rounds of {type(task).__name__}")
         self._replay(rounds)
         while limit is None:
             space = self.space = self.make_space()
@@ -132,7 +138,8 @@ class _Rounds:
     """Those that are `done`, and a checkpoint's copy of them."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.saved, self.done = name, journal.recall(name) or [], list[_Round]()
+        self.name, self.saved = name, journal.recall(name) or []
+        self.done: list[_Round] = []
         self._packed: list[Tree] = []
         journal.note(name, lambda: self._packed)
 
@@ -161,7 +168,7 @@ def _futility(rounds: list[_Round]) -> str | None:
     if sum(each.unsolved for each in rounds[-2:]) == 2:
         return "the iterations on a product do not converge"
     if _has_stalled(rounds[max(widenings, default=0) :]):
-        return "refining no longer helps"
+        return NO_HELP
     return f"{MOST_ROUNDS} rounds of refinement" if len(rounds) >= MOST_ROUNDS else None
 
 

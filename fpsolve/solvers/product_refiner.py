@@ -15,9 +15,9 @@ from fpsolve.meshing.region import Region
 from fpsolve.parallel import Comm
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
-from fpsolve.solvers.adaptivity import AIM, Finding, Refiner
+from fpsolve.solvers.adaptivity import AIM, NO_ADAPTING, NO_HELP, NO_MEMORY, Finding, Refiner
 from fpsolve.solvers.factor_plans import FactorPlan, Planner
-from fpsolve.solvers.numerics import Numerics
+from fpsolve.solvers.numerics import USE_LESS, Numerics
 from fpsolve.spaces.linear import Method
 from fpsolve.spaces.mesh_space import MeshSpace
 from fpsolve.spaces.partition import Partition
@@ -30,7 +30,7 @@ LOOSER = [m * 10.0**n for n in range(-12, 0) for m in (1, 2, 5) if m * 10.0**n <
 
 
 class ProductRefiner(Refiner):
-    """The coefficients are looked at at `times`. An error is about the `order`th power of q's."""
+    """The coefficients are examined at `times`. An error is about the `order`th power of q's."""
 
     space: ProductSpace
 
@@ -78,7 +78,7 @@ class ProductRefiner(Refiner):
         numerics, needed = self.numerics, self.expected_bytes()
         if needed <= numerics.memory:
             return
-        what, cure = "numerics.cells: these", "Use fewer cells, a lower degree, or more memory."
+        what, cure = "numerics.cells: these", USE_LESS
         if numerics.cells is None:
             what = f"numerics.tolerance: {numerics.tolerance:g} in {self.region.dim} dimensions"
             # The estimate is rough, so the offer leaves room.
@@ -107,7 +107,7 @@ class ProductRefiner(Refiner):
             return limit
         self.cut, self._error = finding.wider, np.inf
         self._plans = [self._planner.widened(plan, self.cut) for plan in self._plans]
-        return None if self._bytes(self._plans) <= self.numerics.memory else "the memory budget"
+        return None if self._bytes(self._plans) <= self.numerics.memory else NO_MEMORY
 
     def _refine(self, finding: Finding) -> str | None:
         numerics, error, before = self.numerics, finding.error, self._error
@@ -118,22 +118,17 @@ class ProductRefiner(Refiner):
             if all(map(self._planner.allows, plans)) and self._bytes(plans) <= numerics.memory:
                 self._plans = plans
                 return None
-        goal = max(
-            AIM * numerics.tolerance / error, 0.1 if error > 0.05 or self._order > 1 else 1e-2
-        )
+        boldest = 0.1 if error > 0.05 or self._order > 1 else 1e-2
+        goal = max(AIM * numerics.tolerance / error, boldest)
         goal **= 1 / self._order
         # A smooth density's coefficients fall ever faster, so one more degree gains more.
         steps = np.mean([plan.finer().degree - plan.degree for plan in self._plans])
         decay = float(np.clip(0.9 * finding.decay ** (1 / steps), 0.1, 0.85))
         shares = np.nan_to_num(finding.shares, posinf=1e300)
         if error > 0.7 * before:  # the last round refined the wrong factors, then
-            shares = (
-                shares
-                + np.concatenate(
-                    [np.full(len(f.cells), shares.sum() / len(f.cells)) for f in self.space.factors]
-                )
-                / 10
-            )
+            counts = [len(factor.cells) for factor in self.space.factors]
+            even = np.concatenate([np.full(count, shares.sum() / count) for count in counts])
+            shares = shares + even / 10
         gains = self._gains(shares, goal, decay)
         for part in 0.7 ** np.arange(6):
             plans = [
@@ -141,11 +136,11 @@ class ProductRefiner(Refiner):
                 for plan, own in zip(self._plans, gains, strict=True)
             ]
             if plans == self._plans:
-                return "refining no longer helps" if self.numerics.adapt else "adapt is off"
+                return NO_HELP if self.numerics.adapt else NO_ADAPTING
             if self._bytes(plans) <= self.numerics.memory:
                 self._plans = plans
                 return None
-        return "the memory budget"
+        return NO_MEMORY
 
     def _gains(self, shares: Floats, goal: float, decay: float) -> list[Floats]:
         """For each cell, the further degrees that meet the goal with the fewest unknowns.

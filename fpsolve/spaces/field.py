@@ -30,10 +30,8 @@ class Scaled:
     def slopes(self, reference: Floats) -> Floats:
         """The same for the polynomial's gradient in place of the polynomial: (cells, k, d)."""
         slopes = np.moveaxis(self.space.slopes(self.nodal, reference), -1, 0)
-        cells, points = (
-            np.arange(len(self.nodal))[:, None],
-            self.space.partition.cells.points(reference),
-        )
+        cells = np.arange(len(self.nodal))[:, None]
+        points = self.space.partition.cells.points(reference)
         return np.moveaxis(self._times_factors(slopes, cells, points), 0, -1)
 
     def __call__(self, points: Floats) -> Floats:
@@ -46,8 +44,9 @@ class Scaled:
             heights = landscape.energy(points) / landscape.temperature
             logs = logs - np.nan_to_num(heights, nan=np.inf, posinf=np.inf)
         with np.errstate(all="ignore"):
-            return np.nan_to_num(
-                np.sign(values) * np.exp(np.log(np.abs(values)) + logs),
-                posinf=np.inf,
-                neginf=-np.inf,
-            )
+            return np.nan_to_num(times_exp(values, logs), posinf=np.inf, neginf=-np.inf)
+
+
+def times_exp(values: Floats, logs: Floats) -> Floats:
+    """Also where exp(logs) alone would overflow."""
+    return np.sign(values) * np.exp(np.log(np.abs(values)) + logs)
