@@ -29,15 +29,13 @@ def settle_flow(equation: Equation, region: Region) -> Attractors | None:
     seeds = np.vstack([*equation.homes, rests])  # but with no noise there, they would never move
     seeds = seeds[np.linalg.norm(equation.diffusion(seeds), axis=(1, 2)) > 1e-40]
     if region.bounded:
-        seeds = np.vstack(
-            [np.resize(seeds, (COUNT // 4 * bool(len(seeds)), region.dim)), region.scatter(COUNT)]
-        )
+        repeated = np.resize(seeds, (COUNT // 4 if len(seeds) else 0, region.dim))
+        seeds = np.vstack([repeated, region.scatter(COUNT)])
     elif not len(seeds):
         seeds = region.scatter(COUNT)
         seeds = seeds[np.abs(np.log(np.abs(seeds))).max(1).argsort()[:8]]
-    cloud = Tracer(
-        equation, region, np.resize(seeds, (max(COUNT, len(seeds)), region.dim)), np.zeros(1)
-    )
+    seeds = np.resize(seeds, (max(COUNT, len(seeds)), region.dim))
+    cloud = Tracer(equation, region, seeds, np.zeros(1))
     sizes = np.abs(cloud.jacobians).sum((1, 2))
     widths = np.ptp(region.ends, axis=1)
     crossing = (widths**2 / equation.diffusivities(cloud.points)).min()
@@ -61,16 +59,16 @@ def settle_flow(equation: Equation, region: Region) -> Attractors | None:
     points, local = (np.concatenate(each) for each in zip(*clouds[-3:], strict=True))
     precisions = balanced_inverse(local) + balanced_inverse(covariance(points))
     detail = np.quantile(np.diagonal(cloud.local, axis1=1, axis2=2), 0.5, axis=0) ** 0.5
-    spreads = extents[-1] > np.minimum(
-        1e3 * np.max(extents[: len(extents) * 3 // 4], 0), LONGEST_ARM * detail
-    )
+    earlier = np.max(extents[: len(extents) * 3 // 4], 0)
+    spreads = extents[-1] > np.minimum(1e3 * earlier, LONGEST_ARM * detail)
     if (np.isinf(widths) & (spreads | ~(np.abs(points).max(0) < 1e30))).any():
         return None
     guide = Guide(
         points, np.nan_to_num(precisions), np.zeros(len(points), bool), sample=len(points)
     )
     stable = np.linalg.eigvals(equation.drift.jacobian(rests)).real.max(1) < 0
-    centres, barrier = _centres(points[-COUNT:], guide.precisions[-COUNT:], rests[stable]), 0.0
+    centres = _centres(points[-COUNT:], guide.precisions[-COUNT:], rests[stable])
+    barrier = 0.0
     if len(centres) > 1:  # a well's own parabola overrates the way up to the next saddle
         offsets = np.vstack([rests[~stable], centres]) - centres[:, None]
         squares = np.vecdot(offsets @ np.median(guide.precisions, axis=0), offsets)
@@ -101,10 +99,8 @@ def rest_points(equation: Equation, region: Region, loosely: bool = False) -> Fl
         finite = np.isfinite(jacobians).all((1, 2)) & np.isfinite(drift).all(1)
         if loosely:  # a slight pull along every axis, on the scale of that axis's own
             pulls = 1e-9 * np.abs(jacobians).max(2) + ~jacobians.any(2)
-            drift, jacobians = (
-                drift * jacobians.any(2),
-                jacobians - pulls[:, None] * np.eye(region.dim),
-            )
+            drift = drift * jacobians.any(2)
+            jacobians = jacobians - pulls[:, None] * np.eye(region.dim)
         regular = finite & (np.linalg.slogdet(jacobians)[1] > -np.inf)
         steps = np.linalg.solve(jacobians[regular], drift[regular, :, None])[..., 0]
         points = region.wrap(points[regular] - steps)

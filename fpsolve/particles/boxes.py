@@ -38,22 +38,21 @@ def product_sampler(density: Formula, region: Region) -> Sampler:
     def sample(particles: Ints, uniforms: Uniforms) -> Floats:
         points = np.empty((len(particles), region.dim))
         for n, (axes, sampler) in enumerate(samplers):
-            points[:, axes] = sampler(
-                particles,
-                lambda rows, attempt, count, n=n: uniforms(
-                    rows, attempt * len(samplers) + n, count
-                ),  # type: ignore[misc]
-            )
+            points[:, axes] = sampler(particles, _interleaved(uniforms, n, len(samplers)))
         require_density(density, points)
         return points
 
     return sample
 
 
+def _interleaved(uniforms: Uniforms, own: int, among: int) -> Uniforms:
+    """For one of several samplers, which must not share their numbers."""
+    return lambda particles, attempt, count: uniforms(particles, attempt * among + own, count)
+
+
 def _under_ceilings(density: Formula, region: Region) -> Sampler:
     """Proposals come from interval bounds on boxes, which are halved until enough are accepted."""
     dim, infinite = region.dim, np.isinf(region.ends).any(1)
-
     probes = np.random.default_rng(0).random((4, 1, dim))
 
     def placed(x: Floats) -> Floats:  # along an infinite axis, boxes grow with their distance
@@ -81,7 +80,8 @@ def _under_ceilings(density: Formula, region: Region) -> Sampler:
         first[rows, 1, axes] = second[rows, 0, axes] = first[rows, :, axes].mean(1)
         boxes = np.vstack([boxes[~chosen], first, second])
         table = np.vstack([table[~chosen], measured(np.vstack([first, second]))])
-    (ceilings, volumes, _), corners = table.T, placed(boxes)
+    ceilings, volumes, _ = table.T
+    corners = placed(boxes)
     below = (ceilings * volumes).cumsum()
     if not below[-1] > 0:
         raise InputError(NO_MASS)

@@ -56,18 +56,15 @@ class Cloud:
 
         slopes = np.vecmat(self.slopes, self.directions)
         noise = np.sqrt(2 * diffusion * spans * relaxed(2 * rates * spans))
-        kicks, pull = (
-            noise * self.rng.normal(size=rates.shape),
-            slopes * spans * relaxed(rates * spans),
-        )
+        kicks = noise * self.rng.normal(size=rates.shape)
+        pull = slopes * spans * relaxed(rates * spans)
         points, inside = self.points.copy(), np.zeros(len(rates), bool)
         # A kick that would leave the domain is turned round, or walls would keep the steps short.
         for signs in _turns(self.region.dim):
             left = np.flatnonzero(~inside)
             if len(left):
-                points[left] = self.points[left] + np.matvec(
-                    self.directions[left], kicks[left] * signs - pull[left]
-                )
+                moves = np.matvec(self.directions[left], kicks[left] * signs - pull[left])
+                points[left] = self.points[left] + moves
                 points[left] = self.region.stirred(self.points[left], points[left], self.rng)
                 inside[left] = self.region.contains(points[left])
         moves = np.vecmat(points - self.points, self.directions)

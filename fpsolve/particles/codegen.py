@@ -73,9 +73,10 @@ def compile_kernel(formulas: Sequence[Formula]) -> Kernel:
     loops = writer.loops_over_rows()
     constants, arrays = writer.constants, writer.arrays
     setup = [f"c{n} = constants[{n}]" for n in range(1, len(constants))]
-    setup += [
-        f"numbers = numba.carray(constants, int(constants[0]) + 1)[{len(constants)} :]"
-    ] * bool(arrays)
+    if arrays:
+        setup.append(
+            f"numbers = numba.carray(constants, int(constants[0]) + 1)[{len(constants)} :]"
+        )
     setup += ["time = constants[int(constants[0])]", *loops]
     source = TEMPLATE.format(
         setup="\n".join(f"    {line}" for line in setup),
@@ -121,7 +122,7 @@ class _Writer:
 
     def loops_over_rows(self) -> list[str]:
         """Lines that fill `sums`. Particles are the inner loop, which needs no reordering."""
-        lines = [f"sums = np.zeros({len(self._sums) * BLOCK})"] * bool(self._sums)
+        lines = [f"sums = np.zeros({len(self._sums) * BLOCK})"] if self._sums else []
         for total in {id(each.rows): each for each in self._sums}.values():
             slots = [n for n, each in enumerate(self._sums) if each.rows is total.rows]
             table = np.column_stack([total.weights, total.rows])
@@ -160,7 +161,8 @@ class _Writer:
             self.arrays.append(numbers)
         names = self._headers[id(spline)]
         shared, expression = tables.source(f"t{names[0]}", spline, names, orders)
-        lines.extend(shared if is_new else [])
+        if is_new:
+            lines.extend(shared)
         return expression
 
 

@@ -57,9 +57,9 @@ class Dynamics:
         with together(comm):
             self._walls = make_walls(equation, region)
             self._parts = parts = make_parts(equation, region, self._walls)
-        self._mesh_walls = [parts.walls[n] for n in parts.places[:, 2]] + [self._walls] * bool(
-            region.mesh
-        )
+        self._mesh_walls = [parts.walls[n] for n in parts.places[:, 2]]
+        if region.mesh is not None:
+            self._mesh_walls.append(self._walls)
         # Rank 0 goes first, and the others find what it compiled in the cache.
         for turn in (True, False):
             with together(comm):
@@ -106,15 +106,19 @@ class Dynamics:
                     self._step(swarm, begin, leg._replace(steps=done + some, done=done), merged)
                     if self.equation.drains:
                         swarm.compact()
-                seconds, active = np.max(
-                    self.comm.allgather([time.perf_counter() - started, swarm.active]), axis=0
-                )
+                own = [time.perf_counter() - started, swarm.active]
+                seconds, active = np.max(self.comm.allgather(own), axis=0)
                 swarm.stride = next_stride(swarm.stride, seconds / some)
                 some = some if active else leg.steps - done
                 swarm.steps += some
                 yield some
                 pause(self.comm)
             begin += leg.steps
+
+    def complete(self, swarm: Swarm, legs: Iterable[Leg], merged: int = 1) -> None:
+        """`run`, with nothing to do between the strides."""
+        for _ in self.run(swarm, legs, merged):
+            pass
 
     def restored(self, state: Tree, count: int, seed: int, stream: Stream) -> Swarm:
         return Swarm.empty(count, self.region.dim, 0, seed, stream, self.comm).restore(state)
@@ -125,7 +129,7 @@ class Dynamics:
         with swarm.lent() as (points, ledger):
             moved = []
             with together(self.comm):
-                for batch in batches(len(points) * bool(self.region.meshes), 1, 1_000_000):
+                for batch in batches(len(points) if self.region.meshes else 0, 1, 1_000_000):
                     near = batch.start + self._near_walls(points[batch])
                     # The flat pieces of a concave wall lie a hair outside it.
                     snapped = self.region.snap(points[near], NEAR_WALL)
@@ -153,15 +157,15 @@ class Dynamics:
         formulas, constant = [*equation.drift, equation.killing, *noises], factor.constant
         kernel = compile_kernel(formulas if constant is None else formulas[: dim + equation.kills])
         return Motion(
-            kernel.function.address,
-            kernel.constants,
-            np.zeros(noises.shape) if noises.constant is None else noises.constant,
-            constant is not None and not np.tril(constant, -1).any(),
-            equation.isotropic is not None,
-            constant is None and equation.additive,
-            float(self.diffusivities.max()),
-            equation.kills,
-            self.heun,
+            coefficients=kernel.function.address,
+            constants=kernel.constants,
+            factor=np.zeros(noises.shape) if noises.constant is None else noises.constant,
+            diagonal=constant is not None and not np.tril(constant, -1).any(),
+            isotropic=equation.isotropic is not None,
+            driven=constant is None and equation.additive,
+            diffusivity=float(self.diffusivities.max()),
+            kills=equation.kills,
+            heun=self.heun,
         )
 
     def _make_exits(self) -> Exits:
@@ -180,9 +184,8 @@ class Dynamics:
             kernel = compile_kernel([label, *(wall.rate or label for wall in exits)])
             address, constants = kernel.function.address, kernel.constants
         known = np.array([rate or 0.0 for rate in rates], float)
-        at_homes = np.append(np.zeros(region.dim + 1), self._motion.factor)[:, None].repeat(
-            BLOCK, 1
-        )
+        coefficients = np.append(np.zeros(region.dim + 1), self._motion.factor)
+        at_homes = coefficients[:, None].repeat(BLOCK, 1)
         return Exits(known, counters, homes.T.copy(), at_homes, address, constants)
 
     def _bring_inside(self, points: Floats) -> None:

@@ -1,7 +1,6 @@
 """How long particles must run, found by pilots where no density tells it."""
 
 import math
-from collections import deque
 
 import numpy as np
 
@@ -28,9 +27,8 @@ def own_time(equation: Equation, region: Region, points: Floats, crossing: float
     stiffness = np.abs(np.nan_to_num(equation.drift.jacobian(points))).max((1, 2))
     if np.isinf(crossing):
         widths = np.ptp(region.ends, axis=1)
-        crossing = (
-            float((widths**2 / np.maximum(equation.diffusivities(points), 1e-300)).min()) / 10
-        )
+        diffusivities = np.maximum(equation.diffusivities(points), 1e-300)
+        crossing = float((widths**2 / diffusivities).min()) / 10
     found = min(1 / max(np.median(stiffness), 1e-300), crossing)
     return float(found) if found < 1e290 else 1.0
 
@@ -39,7 +37,7 @@ def typical_exit_time(dynamics: Dynamics, sampler: Sampler, step: float) -> floa
     """The mean over a few pilots."""
     swarm, now, steps = dynamics.release(sampler, PILOTS // 16, 0, Stream.PILOT), 0.0, 16
     while steps * PILOTS // 16 * dynamics.region.dim < MOST_WORK / 8:
-        deque(dynamics.run(swarm, [Leg(now, steps, step)]), 0)
+        dynamics.complete(swarm, [Leg(now, steps, step)])
         now, steps = now + steps * step, 2 * steps
         ledger = np.concatenate(dynamics.comm.allgather(swarm.records()[1]))
         if (ledger[:, FATE] != ALIVE).all():
@@ -71,15 +69,12 @@ def mixing_time(dynamics: Dynamics, sampler: Sampler, step: float | None) -> flo
     swarm, steps, before = dynamics.release(both, PILOTS, 0, Stream.PILOT), 8, None
     while steps * PILOTS * region.dim < MOST_WORK / 2:
         try:
-            deque(dynamics.run(swarm, [Leg(0.0, steps, length)]), 0)
+            dynamics.complete(swarm, [Leg(0.0, steps, length)])
         except BlowUpError as error:
             if step is not None or length < 1e-6 * own_time(equation, region, starts):
                 raise InputError(f"particles.step: {error}. Give a shorter step.") from None
-            swarm, length, before = (
-                dynamics.release(both, PILOTS, 0, Stream.PILOT),
-                length / 4,
-                None,
-            )
+            swarm = dynamics.release(both, PILOTS, 0, Stream.PILOT)
+            length, before = length / 4, None
             continue
         now = _features(dynamics, swarm)
         if before is not None and _have_mixed(before, now):
@@ -94,11 +89,10 @@ def mixing_time(dynamics: Dynamics, sampler: Sampler, step: float | None) -> flo
 
 def _require_held(dynamics: Dynamics, swarm: Swarm) -> None:
     """A plateau may hold much, or all, although no pilot has climbed onto it."""
-    points, ends = np.concatenate(dynamics.comm.allgather(swarm.records()[0])), dynamics.region.ends
+    points, ends = _positions(dynamics, swarm), dynamics.region.ends
     reached = np.column_stack([points.min(0), points.max(0)])
-    sides = dynamics.region.shrinkable & (
-        np.abs(reached - ends) > NEAREST * np.ptp(points, axis=0)[:, None]
-    )
+    apart = np.abs(reached - ends) > NEAREST * np.ptp(points, axis=0)[:, None]
+    sides = dynamics.region.shrinkable & apart
     cut = Cut(np.where(sides, reached, ends), sides, np.eye(len(ends)), ends)
     beyond = look_beyond(dynamics.equation, cut, 0.0, np.inf)
     if beyond.endless or beyond.factors.max(initial=0) > PILOTS / 100:
@@ -108,9 +102,14 @@ def _require_held(dynamics: Dynamics, swarm: Swarm) -> None:
         )
 
 
+def _positions(dynamics: Dynamics, swarm: Swarm) -> Floats:
+    """Of the pilots of all ranks."""
+    return np.concatenate(dynamics.comm.allgather(swarm.records()[0]))
+
+
 def _features(dynamics: Dynamics, swarm: Swarm) -> Floats:
     """Of every pilot: its coordinates and their squares, or round a period a cosine and a sine."""
-    points = np.concatenate(dynamics.comm.allgather(swarm.records()[0]))
+    points = _positions(dynamics, swarm)
     periods = dynamics.region.periods
     angles = 2 * np.pi * points / np.where(periods, periods, 1)
     squares = (points - points.mean(0)) ** 2

@@ -34,11 +34,8 @@ def follow(
 ) -> list[tuple[Floats, Guide]]:
     """Groups of the rising output times that one mesh can serve, each with its guide."""
     cloud: Cloud | Tracer
-    if (
-        equation.descends
-        and equation.landscape
-        and not (equation.homes or equation.kills or region.periodic)
-    ):
+    plain = not (equation.homes or equation.kills or region.periodic)
+    if equation.descends and equation.landscape and plain:
         cloud = Cloud(equation.landscape, region, starts)
     else:
         cloud = Tracer(equation, region, starts, covariance(starts))
@@ -66,8 +63,10 @@ def _stages(cloud: Cloud | Tracer, times: Floats, edges: Floats) -> list[_Stage]
             return _Stage(time, cloud.points, instability, local=cloud.detail)
         return _Stage(time, cloud.points, instability, cloud.stiffness())
 
-    stages, now, timed = [stage(0.0)], 0.0, isinstance(cloud, Tracer) and cloud.equation.timed
-    most, pace = MOST_STEPS * (1 + 2 * timed), cloud.spread(1e-100) * 1e100
+    stages, now = [stage(0.0)], 0.0
+    timed = isinstance(cloud, Tracer) and cloud.equation.timed
+    most = 3 * MOST_STEPS if timed else MOST_STEPS
+    pace = cloud.spread(1e-100) * 1e100
     step = times[times > 0][0] / 16 if times[-1] else 0.0
     step = min(step, 0.2 / max(np.median(np.abs(cloud.curvatures).max(1)), 1e-300))
     for _ in range(4 * most):
@@ -119,5 +118,5 @@ def _guide(
         np.concatenate([stage.precisions(blur) for stage, blur in zip(kept, blurs, strict=True)]),
         np.isin(np.arange(len(kept)), reported).repeat(len(stages[0].points)),
         earliest,
-        len(stages[0].points) * isinstance(cloud, Tracer),
+        len(stages[0].points) if isinstance(cloud, Tracer) else 0,
     )

@@ -31,7 +31,8 @@ class Schedule:
 
     def legs(self, times: Floats, step: float) -> list[list[Leg]]:
         """For each time, those that lead to it from the one before."""
-        edges, usual = self.timetable.edges, self.usual if self.chosen else 4 * step
+        edges = self.timetable.edges
+        usual = self.usual if self.chosen else 4 * step
         if len(edges) == 2:
             edges, usual = np.array([0, np.inf]), 1.0
         elif not self.chosen and not self.timetable.stepwise:
@@ -54,5 +55,7 @@ def _legs(begin: float, end: float, step: float) -> list[Leg]:
     """Whole steps, then a shorter one if they do not fill the span."""
     whole = int((end - begin) / step + 1e-9)
     rest = end - begin - whole * step
-    last = [Leg(begin + whole * step, 1, rest)] * bool(rest > 1e-9 * min(step, end - begin))
-    return [Leg(begin, whole, step)] * (whole > 0) + last
+    legs = [Leg(begin, whole, step)] if whole > 0 else []
+    if rest > 1e-9 * min(step, end - begin):
+        legs.append(Leg(begin + whole * step, 1, rest))
+    return legs

@@ -46,21 +46,18 @@ def survey_sheets(
     """Given each flat facet's vertices, normal and label. No sheet includes a `rough` one."""
     shape, counts = tuple(buckets.shape[: mesh.dim]), np.diff(buckets.starts)
     widths, walled = 1 / buckets.density[: mesh.dim], np.flatnonzero(counts)
-    planes, empty = _planes(buckets, walled, vertices, normals, labels), counts.reshape(shape) == 0
+    planes = _planes(buckets, walled, vertices, normals, labels)
+    empty = counts.reshape(shape) == 0
     nearest = ndimage.distance_transform_edt(empty, widths, False, return_indices=True)
     nearest = np.searchsorted(walled, np.ravel_multi_index(nearest, shape)).ravel()
 
     # The largest component of the normals and of their negatives, in hundredths.
     extremes = np.full((counts.size, 2 * mesh.dim), -127, np.int8)
-    signed = np.where(
-        rough[:, None], 1, np.hstack([normals[:, : mesh.dim], -normals[:, : mesh.dim]])
-    )
-    extremes[walled] = np.maximum.reduceat(
-        np.rint(100 * signed)[buckets.items], buckets.starts[walled]
-    )
-    reach = np.maximum(
-        _gentle_radii(extremes.T.reshape(-1, *shape)) * widths.min(), _clear(empty, widths)
-    )
+    own = normals[:, : mesh.dim]
+    signed = np.rint(100 * np.where(rough[:, None], 1, np.hstack([own, -own])))
+    extremes[walled] = np.maximum.reduceat(signed[buckets.items], buckets.starts[walled])
+    gentle = _gentle_radii(extremes.T.reshape(-1, *shape)) * widths.min()
+    reach = np.maximum(gentle, _clear(empty, widths))
 
     regions = ndimage.label(empty)[0]
     first = np.column_stack(np.unravel_index(np.unique(regions, return_index=True)[1], shape))
@@ -70,15 +67,13 @@ def survey_sheets(
     )
     reach = np.where(inside[regions] & empty, np.maximum(reach**2, 1e-37), -(reach**2))
 
-    safety, exits = (
-        np.zeros(0),
-        np.maximum.reduceat(labels[buckets.items], buckets.starts[walled]) >= 0,
-    )
+    safety = np.zeros(0)
+    exits = np.maximum.reduceat(labels[buckets.items], buckets.starts[walled]) >= 0
     if exits.any():
         safety = _clear(~np.isin(np.arange(counts.size), walled[exits]).reshape(shape), widths)
-    single = (each.ravel().astype(np.float32) for each in (reach, safety))
+    reaches, safeties = (each.ravel().astype(np.float32) for each in (reach, safety))
     grid = np.array([buckets.origin, buckets.density, buckets.shape])
-    return Sheets(grid, next(single), nearest.astype(np.int32), planes, next(single))
+    return Sheets(grid, reaches, nearest.astype(np.int32), planes, safeties)
 
 
 def _planes(
@@ -87,9 +82,8 @@ def _planes(
     starts, counts, items = buckets.starts[walled], np.diff(buckets.starts)[walled], buckets.items
     rows = np.arange(len(walled)).repeat(counts)
     half = np.divide(0.5, buckets.density, out=np.zeros(3), where=buckets.density > 0)
-    middles = (
-        buckets.origin + (2 * np.column_stack(np.unravel_index(walled, buckets.shape)) + 1) * half
-    )
+    indices = np.column_stack(np.unravel_index(walled, buckets.shape))
+    middles = buckets.origin + (2 * indices + 1) * half
     mean = np.add.reduceat(normals[items], starts)
     mean /= np.maximum(np.linalg.norm(mean, axis=1, keepdims=True), 1e-300)
     corners = vertices[items] - middles[rows, None]

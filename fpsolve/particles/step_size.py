@@ -1,8 +1,5 @@
 """Choosing a step whose bias is well below the sampling noise."""
 
-from collections import deque
-from dataclasses import replace
-
 import numpy as np
 
 from fpsolve.arrays import Floats, spread
@@ -19,6 +16,7 @@ from fpsolve.particles.swarm import ALIVE, FATE, LIFE, PLACE, Stream, Swarm
 BIAS = 0.2  # of the standard error of a mean over all the particles
 FURTHEST_GUESS = 8  # the step is at most this many times shorter than one that was tried
 MOST_HALVINGS = 60
+PILOT_STEPS = 20_000  # the usual `most_steps`
 MOST_PAIRS = 150  # of axes whose covariance is watched; beyond that, only neighbours are
 LONG_LIFE = 30.0  # such pilots hardly die: their chance of having lived weighs them instead
 
@@ -29,7 +27,7 @@ def choose_step(
     times: Floats,
     schedule: Schedule,
     count: int,
-    most_steps: int = 20_000,
+    most_steps: int,
 ) -> float:
     """Halve the step on pairs of pilot paths that share their noise, until they agree.
 
@@ -38,18 +36,15 @@ def choose_step(
     `most_steps`.
     """
     # Where one of a pair may leave and the other stay, the pilots are far noisier.
-    equation, more = dynamics.equation, 4 if dynamics.equation.exits else 1
-    size = BLOCK * int(
-        max(16, min(more * count // 32 // BLOCK, 256 * more // (1 + equation.dim // 8)))
-    )
-    start = dynamics.release(sampler, size, 0, Stream.PILOT)
+    equation = dynamics.equation
+    more = 4 if equation.exits else 1
+    blocks = max(16, min(more * count // 32 // BLOCK, 256 * more // (1 + equation.dim // 8)))
+    start = dynamics.release(sampler, BLOCK * int(blocks), 0, Stream.PILOT)
     if equation.drains and not equation.homes:
         start.ledger[:, LIFE] = LONG_LIFE
     times = np.array(spread(times[times > 0].tolist(), 12))
-    target, step = (
-        BIAS / np.sqrt(count),
-        2 * min(schedule.usual / 4, _longest_sensible(dynamics, count)),
-    )
+    target = BIAS / np.sqrt(count)
+    step = 2 * min(schedule.usual / 4, _longest_sensible(dynamics, count))
     previous, failure = None, "the bias does not shrink with the step"
     for _ in range(MOST_HALVINGS):
         step /= 2
@@ -60,9 +55,8 @@ def choose_step(
             previous, failure = None, str(error)
             continue
         if previous is not None:
-            order = np.clip(
-                np.log2(max(previous[0], 1e-300) / max(most, 1e-300)), 1, 1 + dynamics.heun
-            )
+            gain = max(previous[0], 1e-300) / max(most, 1e-300)
+            order = np.clip(np.log2(gain), 1, 2 if dynamics.heun else 1)
             most = min(most, max(least, previous[1] / 2))
             bias = most / (1 - 2**-order)
             wanted = step * min(1, (target / max(bias, 1e-300)) ** (1 / order))
@@ -96,9 +90,8 @@ def _longest_after_return(dynamics: Dynamics) -> float:
     if not homes:
         return np.inf
     points, normals = boundary_points(equation, region)
-    exits = np.isin(
-        point_labels(equation, region, points), list(map(equation.walls.index, equation.exits))
-    )
+    numbers = [equation.walls.index(wall) for wall in equation.exits]
+    exits = np.isin(point_labels(equation, region, points), numbers)
     offsets = points[exits] - np.array(homes)[:, None]
     # A box's few samples may all be far from the nearest point of their face.
     squares = np.vecdot(offsets, normals[exits]) ** 2
@@ -112,20 +105,17 @@ def _longest_after_return(dynamics: Dynamics) -> float:
 
 def _bias(dynamics: Dynamics, start: Swarm, plan: list[list[Leg]]) -> tuple[float, float]:
     """Bounds on the largest change in a mean, in standard deviations, if the step is halved."""
-    coarse, fine = (
-        replace(start, blocks=start.blocks.copy(), ledger=start.ledger.copy()) for _ in range(2)
-    )
+    coarse, fine = start.copy(), start.copy()
     least = most = 0.0
     lives = start.ledger[:, LIFE] if start.ledger.size else np.empty(0)
     weighs = any(dynamics.comm.allgather(bool((lives == LONG_LIFE).any())))
     for legs in plan:
-        deque(dynamics.run(coarse, legs, merged=2), 0)
-        deque(dynamics.run(fine, [Leg(leg.time, 2 * leg.steps, leg.length / 2) for leg in legs]), 0)
+        dynamics.complete(coarse, legs, merged=2)
+        dynamics.complete(fine, [Leg(leg.time, 2 * leg.steps, leg.length / 2) for leg in legs])
         # Every rank judges the same array, so the step does not depend on how many there are.
         both = np.stack([np.hstack(swarm.records()) for swarm in (coarse, fine)], axis=1)
-        values, squares = _statistics(
-            dynamics, np.concatenate(dynamics.comm.allgather(both)), weighs
-        )
+        records = np.concatenate(dynamics.comm.allgather(both))
+        values, squares = _statistics(dynamics, records, weighs)
         deviation = np.sqrt(np.maximum(squares - values[:, 1].mean(0) ** 2, 0))
         varies = deviation > 1e-7 * np.sqrt(squares)
         changes = (values[:, 0] - values[:, 1])[:, varies] / deviation[varies]

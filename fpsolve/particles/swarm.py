@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -57,6 +57,9 @@ class Swarm:
         own = max(0, min(count, mine.stop * BLOCK) - mine.start * BLOCK)
         stride = 1 + FIRST_STRIDE * comm.size // (count * dim + BLOCK)
         return cls(blocks, ledger, first, own, seed, len(mine), Keys(np.array(mine, int)), stride)
+
+    def copy(self) -> "Swarm":
+        return replace(self, blocks=self.blocks.copy(), ledger=self.ledger.copy())
 
     def state(self) -> Tree:
         """For a checkpoint. With no ledger it is no copy."""

@@ -55,19 +55,16 @@ class Tracer:
         moves = pushed + kicks
         if self.region.parts:
             moves = self.region.stirred(self.points, self.points + moves, self.rng) - self.points
-        outside = ~self.region.contains(self.region.wrap(self.points + moves))
+        outside = self._outside(self.points + moves)
         returns = outside & (self.rng.random(len(outside)) < 0.5) & bool(self._homes)
         # A wall against the drift makes a layer, which longer steps would not feel.
-        pressed = outside & ~self.region.contains(self.region.wrap(self.points + pushed))
-        pressure = pressed * np.vecdot(
-            pushed, np.matvec(balanced_inverse(np.nan_to_num(noise)), pushed)
-        )
+        pressed = outside & self._outside(self.points + pushed)
+        precisions = balanced_inverse(np.nan_to_num(noise))
+        pressure = pressed * np.vecdot(pushed, np.matvec(precisions, pushed))
         # A step that would leave the domain is folded back, turned round, or else left out.
         for other in (self._folded(self.points + moves) - self.points, pushed - kicks, 0 * kicks):
             moves[outside] = other[outside]
-            outside[outside] = ~self.region.contains(
-                self.region.wrap((self.points + moves)[outside])
-            )
+            outside[outside] = self._outside((self.points + moves)[outside])
         points = self.region.wrap(self.points + np.nan_to_num(moves))
 
         bend = self._now.drift(points) - self._drift - np.matvec(self.jacobians, moves)
@@ -78,7 +75,8 @@ class Tracer:
         )
         miss += 4 * np.nan_to_num((after - before) / (after + before)) ** 2
         miss += np.minimum(spans * np.abs(self._now.killing(points) - self._deaths), 1e3) / 2
-        miss += np.minimum(np.nan_to_num(pressure), 100) / 4 * (not self.region.bounded)
+        if not self.region.bounded:
+            miss += np.minimum(np.nan_to_num(pressure), 100) / 4
         if returns.any():
             points[returns] = self.rng.choice(np.array(self._homes), int(returns.sum()))
             local[returns] = noise[returns]
@@ -94,6 +92,9 @@ class Tracer:
             dead = self._hazards - self._hazards.min() > self.rng.exponential(size=len(points))
             copies = self.rng.choice(np.flatnonzero(~dead), int(dead.sum()))
             self.points[dead], self.local[dead] = self.points[copies], self.local[copies]
+
+    def _outside(self, points: Floats) -> Bools:
+        return ~self.region.contains(self.region.wrap(points))
 
     def _folded(self, points: Floats) -> Floats:
         """At the walls of a box."""
@@ -117,9 +118,8 @@ class Tracer:
         memory = unit + a / 2 @ (unit + a / 3 @ (unit + a / 4))
         # exp(J h) - 1 is kept, since a slow rate would be lost beside the 1.
         change, memory = a @ memory, short * memory
-        noise = (unit + a / 2) @ noise @ (unit + a / 2).swapaxes(1, 2) + a @ noise @ a.swapaxes(
-            1, 2
-        ) / 12
+        halfway = unit + a / 2
+        noise = halfway @ noise @ halfway.swapaxes(1, 2) + a @ noise @ a.swapaxes(1, 2) / 12
         for _ in range(doublings):
             growth = unit + change
             noise = noise + growth @ noise @ growth.swapaxes(1, 2)

@@ -51,9 +51,8 @@ class Parts(NamedTuple):
 
 def make_walls(equation: Equation, region: Region) -> Walls:
     """Of a product, those of its box."""
-    lower, upper = np.where(
-        region.boxed[:, None] | (not region.parts), region.ends, [-np.inf, np.inf]
-    ).T.copy()
+    counted = region.boxed[:, None] | (not region.parts)
+    lower, upper = np.where(counted, region.ends, [-np.inf, np.inf]).T.copy()
     if (mesh := region.mesh) is not None:
         exits = [
             equation.exits.index(w) if w in equation.exits else REFLECTS for w in equation.walls
@@ -70,7 +69,8 @@ def make_walls(equation: Equation, region: Region) -> Walls:
 
 def make_parts(equation: Equation, region: Region, filler: Walls) -> Parts:
     """The step is compiled anew for each length of `walls`, so a `filler` makes most of them 3."""
-    row, places, known = region.dim**2 + region.dim + 1, [], dict[object, tuple[int, Walls]]()
+    row, places = region.dim**2 + region.dim + 1, []
+    known: dict[object, tuple[int, Walls]] = {}
     coupled = _coupled(equation, region)
     for axes, mesh in region.parts:
         own = region.along(axes)
@@ -78,7 +78,7 @@ def make_parts(equation: Equation, region: Region, filler: Walls) -> Parts:
         if key not in known:
             known[key] = len(known), make_walls(equation, Region(own.ends, mesh, own.periodic))
         places.append([axes[0], axes[-1] + 1, known[key][0], row])
-        row += len(axes) * (len(axes) + region.dim * coupled)
+        row += len(axes) * (len(axes) + (region.dim if coupled else 0))
     walls = [each for _, each in known.values()] + [filler] * (3 - len(known))
     return Parts(np.array(places, np.int64).reshape(-1, 4), tuple(walls), coupled)
 
@@ -91,9 +91,8 @@ def part_coefficients(equation: Equation, region: Region) -> list[Formula]:
         found += cholesky(own)
         for other in range(region.dim if _coupled(equation, region) else 0):
             row = [d[other, j].transformed("0" if other in axes else "-2*a") for j in axes]
-            found += (
-                row if all(each.constant == 0 for each in row) else slopes_of(Stack.of(row), own)
-            )
+            apart = all(each.constant == 0 for each in row)
+            found += row if apart else slopes_of(Stack.of(row), own)
     return found
 
 
@@ -111,7 +110,8 @@ def _mesh_tables(mesh: Triangulation, labels: Ints) -> tuple[Ints, Floats, Bucke
         apart = Triangulation(mesh.points, mesh.cells)
         rows = mesh.on_boundary(apart.boundary_vertices)
         mesh, labels = apart, np.append(labels, WRAPS)[rows]
-    (facets, sources), (lower, upper) = _flatten(mesh.boundary), mesh.bounds
+    facets, sources = _flatten(mesh.boundary)
+    lower, upper = mesh.bounds
     buckets = coarse = _sort_into_buckets(facets, BUCKETS[mesh.dim], upper - lower)
     if 4 * RAY_BUCKETS * len(facets) < BUCKETS[mesh.dim]:  # a ray pays for each that it passes
         coarse = _sort_into_buckets(facets, RAY_BUCKETS * len(facets), upper - lower)
@@ -141,9 +141,8 @@ def _flatten(facets: Cells) -> tuple[Cells, Ints]:
     affordable = max(4, (MOST_FLAT_PIECES / len(curved)) ** (1 / facets.dim))
     parts = int(min(np.ceil(np.sqrt((bulges / spans).max() / GAP)), affordable))
     pieces = _cut(curved, parts)
-    turned = np.tile(
-        np.linalg.det(np.diff(subdivision(facets.dim, parts), axis=1)) < 0, len(curved)
-    )
+    edges = np.diff(subdivision(facets.dim, parts), axis=1)
+    turned = np.tile(np.linalg.det(edges) < 0, len(curved))
     pieces[turned, :2] = pieces[turned, 1::-1]
     sources = np.append(numbers[~facets.curved], numbers[facets.curved].repeat(parts**facets.dim))
     return Cells(np.concatenate([facets.vertices[~facets.curved], pieces])), sources

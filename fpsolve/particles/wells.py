@@ -24,15 +24,14 @@ def settle(landscape: Landscape, region: Region, tolerance: float) -> Guide | No
     cloud, steps = _descend(landscape, region, seeds)
     # In a product, no cubature would find a narrow well later.
     if not region.bounded or region.is_product:
-        low = cloud.energies <= cloud.energies.min() + depth
+        level = cloud.energies.min() + depth
+        low = cloud.energies <= level
         if not region.bounded and _spreads_for_ever(cloud, low):
             return None
-        level = cloud.energies.min() + depth
         found = low_points(landscape.energy, region.ends, cloud.points[low], level, 10 * diffusion)
         found = np.random.default_rng(0).permutation(found[region.contains(found)])
-        cloud, steps = _descend(
-            landscape, region, np.vstack([found, cloud.points[low]]), cloud.points[low]
-        )
+        kept = cloud.points[low]
+        cloud, steps = _descend(landscape, region, np.vstack([found, kept]), kept)
     # Along a kink, few arrive. Copies of those take the others' places, and spread out.
     for _ in range(8):
         low = np.flatnonzero(cloud.energies <= cloud.energies.min() + depth)
@@ -55,9 +54,8 @@ def _descend(
     """Let some of the seeds, the lowest of them and all that are `kept`, find their wells."""
     seeds = seeds[np.isfinite(landscape.energy(seeds))]
     lowest = seeds[landscape.energy(seeds).argsort()[:32]]
-    cloud = Cloud(
-        landscape, region, np.vstack([seeds[:COUNT], lowest, seeds[:0] if kept is None else kept])
-    )
+    starts = np.vstack([seeds[:COUNT], lowest, seeds[:0] if kept is None else kept])
+    cloud = Cloud(landscape, region, starts)
     size = np.where(np.isinf(region.ends).any(1), np.abs(cloud.points), np.ptp(region.ends, axis=1))
     from_afar = kept is None and not region.bounded
     steps = size.max(1) ** 2 / landscape.temperature / 100
@@ -69,9 +67,10 @@ def _wander(cloud: Cloud, steps: Floats, count: int) -> Floats:
     for _ in range(count):
         points, energies, miss = cloud.propose(steps)
         fell = np.isfinite(miss) & (energies < cloud.energies - cloud.landscape.temperature)
-        cloud.move(points, energies, (miss < 1) | fell)
+        accepted = (miss < 1) | fell
+        cloud.move(points, energies, accepted)
         cloud.linearise(0.0)
-        steps = steps * np.where((miss < 1) | fell, 3, 1 / 6)
+        steps = steps * np.where(accepted, 3, 1 / 6)
     return steps
 
 

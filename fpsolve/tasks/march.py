@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from fpsolve import journal
 from fpsolve.journal import Tree
@@ -29,7 +28,9 @@ class March:
         attempt: int,
         saved: Tree | None,
     ) -> None:
-        self.dynamics, self.run, self._begin, self._passed = dynamics, run, 0, 0
+        self.dynamics, self.run = dynamics, run
+        self._begin = 0  # the steps before the next legs
+        self._passed = 0  # the times that are dealt with
         self.marked: Swarm | None = None
         if saved is None:
             self.swarm = dynamics.release(sampler, run.count, run.seed, stream)
@@ -52,8 +53,7 @@ class March:
         return journal.recall(NAME)
 
     def mark(self) -> None:
-        swarm = self.swarm
-        self.marked = replace(swarm, blocks=swarm.blocks.copy(), ledger=swarm.ledger.copy())
+        self.marked = self.swarm.copy()
 
     def take(self, legs: list[Leg]) -> Iterable[int]:
         """The next legs, but for the steps that were taken before a restart."""

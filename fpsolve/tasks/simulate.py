@@ -17,7 +17,7 @@ from fpsolve.particles.mixing import mixing_time
 from fpsolve.particles.philox import MOST_PARTICLES
 from fpsolve.particles.schedule import Schedule
 from fpsolve.particles.start import Sampler, density_sampler, plain_uniforms
-from fpsolve.particles.step_size import choose_step
+from fpsolve.particles.step_size import PILOT_STEPS, choose_step
 from fpsolve.particles.stepping import Leg
 from fpsolve.particles.swarm import Stream
 from fpsolve.problem.equation import Equation
@@ -103,11 +103,13 @@ class Simulator:
             raise InputError(f"particles.scheme: it is not known. {suggest(str(scheme), SCHEMES)}")
         # With a noise that varies in space, Heun's second evaluation of the drift buys no order.
         best = "heun" if setting.equation.additive else "euler"
-        self.scheme, parameters = best if scheme == "auto" else scheme, setting.equation.parameters
-        rows = ledger_rows(setting.equation, setting.region)
+        self.scheme = best if scheme == "auto" else scheme
+        parameters = setting.equation.parameters
         self.step = None if step is None else positive(step, "particles.step", parameters)
+        rows = ledger_rows(setting.equation, setting.region)
+        copies = 1 + kept + (3 if rows else 0)  # of the positions
         require_memory(
-            8.0 * self.count * ((1 + kept + 3 * bool(rows)) * setting.region.dim + 4 * rows),
+            8.0 * self.count * (copies * setting.region.dim + 4 * rows),
             job_memory(setting.comm, memory),
             f"particles.count: {self.count:,} particles",
             "Use fewer, or more nodes.",
@@ -139,21 +141,18 @@ class Simulator:
             support = require_support(self.setting, 1e-8)
             settled = density_sampler(support.gibbs(1e-2), support.mesh.geometry)
         # Rounded, so that the digits that vary with the number of ranks decide nothing.
-        relaxation = 2.0 ** math.ceil(
-            -math.log2(np.clip(steady.relaxation_rate, 1e-100, 1e100)) - 0.3
-        )
+        rate = np.clip(steady.relaxation_rate, 1e-100, 1e100)
+        relaxation = 2.0 ** math.ceil(-math.log2(rate) - 0.3)
         pilots, timetable = np.array([2 * relaxation]), self.setting.timetable(2 * relaxation)
         some = settled(np.arange(1000), plain_uniforms())
-        dynamics, reach = (
-            self.dynamics(some, timetable),
-            int(np.clip(1e9 / self.count, 2000, 10_000)),
-        )
+        dynamics = self.dynamics(some, timetable)
+        reach = int(np.clip(1e9 / self.count, 2000, 10_000))  # the steps that can be afforded
         schedule = Schedule(timetable, not self.step)
         step = self.step_for(dynamics, settled, pilots, schedule, reach // 4)
         sampler, start, spans = settled, "steady", [0.0, min(2 * relaxation, reach // 2 * step)]
         # Fluxes and the mean velocity are counted in the second span.
         if (needed := relaxation * self._relaxations(steady, some)) <= reach * step:
-            window = relaxation * bool(ledger_rows(self.setting.equation, self.setting.region))
+            window = relaxation if self._has_ledger else 0.0
             sampler, start, spans = self.setting.sampler, "initial", [needed, window]
         times = step * np.ceil(np.divide(spans, step)).cumsum()
         return self._run(dynamics, sampler, times, schedule, step, start, keep)[1][0]
@@ -168,14 +167,18 @@ class Simulator:
         schedule = Schedule(setting.timetable(time), not self.step)
         pilots = np.array([2 * time])
         step = self.step_for(dynamics, setting.sampler, pilots, schedule, 2500)
-        spans = time * np.array(
-            [
-                1 + math.log(20 * math.sqrt(self.count)) / 2,
-                bool(ledger_rows(setting.equation, setting.region)),
-            ]
-        )
+        spans = time * np.array([1 + self._log_precision / 2, 1 if self._has_ledger else 0])
         times = step * np.ceil(spans / step).cumsum()
         return self._run(dynamics, setting.sampler, times, schedule, step, "initial", keep)[1][0]
+
+    @property
+    def _has_ledger(self) -> bool:
+        return ledger_rows(self.setting.equation, self.setting.region) > 0
+
+    @property
+    def _log_precision(self) -> float:
+        """How often a bias must fall by e, to be a twentieth of the sampling noise."""
+        return math.log(20 * math.sqrt(self.count))
 
     def _relaxations(self, steady: SteadyState, settled: Floats) -> float:
         """How many relaxation times bring the initial law within the noise of the steady one."""
@@ -190,26 +193,30 @@ class Simulator:
             height /= 2 * landscape.temperature
         else:  # below its own error, the density cannot tell how far off the start is
             ratio = steady(starts).min() / steady(settled).mean()
-            height = (
-                math.ceil(-math.log(ratio)) if ratio > (steady.error_estimate or 1e-4) else np.inf
-            )
-        return max(0.0, height) + math.log(20 * math.sqrt(self.count))
+            resolved = ratio > (steady.error_estimate or 1e-4)
+            height = math.ceil(-math.log(ratio)) if resolved else np.inf
+        return max(0.0, height) + self._log_precision
 
     def dynamics(
         self, points: Floats, timetable: Timetable, equation: Equation | None = None
     ) -> Dynamics:
         """`points` are typical of the particles."""
         equation, region = equation or self.setting.equation, self.setting.region
-        points = np.vstack([points, region.scatter(len(points) * region.bounded)])
+        points = np.vstack([points, region.scatter(len(points) if region.bounded else 0)])
         times = timetable.samples(CHECKED_TIMES).tolist()
         diffusivities = np.array([equation.at(time).diffusivities(points) for time in times]).max(0)
         return Dynamics(equation, region, self.scheme == "heun", diffusivities, self.setting.comm)
 
     def step_for(
-        self, dynamics: Dynamics, sampler: Sampler, times: Floats, schedule: Schedule, *most: int
+        self,
+        dynamics: Dynamics,
+        sampler: Sampler,
+        times: Floats,
+        schedule: Schedule,
+        most_steps: int = PILOT_STEPS,
     ) -> float:
         """The user's, or else one that pilots find."""
-        choose = partial(choose_step, dynamics, sampler, times, schedule, self.count, *most)
+        choose = partial(choose_step, dynamics, sampler, times, schedule, self.count, most_steps)
         return self.step or remembered("step", choose)
 
     def require_reachable(self, end: float, step: float | None) -> None:
@@ -229,7 +236,8 @@ class Simulator:
         steady_start: str | None,
         keep: Callable[[Snapshot], T],
     ) -> tuple[Run, list[T]]:
-        stream, saved = Stream.STEADY if steady_start else Stream.TRANSIENT, March.saved()
+        stream = Stream.STEADY if steady_start else Stream.TRANSIENT
+        saved = March.saved()
         for attempt in range(saved["attempt"] if saved else 0, RETRIES + 1):
             length = step / 4**attempt
             self.require_reachable(times[-1], length)
