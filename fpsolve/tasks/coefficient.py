@@ -66,7 +66,8 @@ def learning_coefficient(
     )
     if isinstance(request, Coefficient):
         return request
-    comm, surface = MPI.COMM_WORLD if comm is None else comm, request.surface
+    comm = MPI.COMM_WORLD if comm is None else comm
+    surface = request.surface
     ladder = on_root(comm, lambda: scout(surface, np.random.default_rng([request.seed, 0])))
     if request.truth is not None:
         require_equivalent(request.truth, surface, ladder)
@@ -92,7 +93,8 @@ def check_coefficient(
         cause = f"{' and '.join(given)} are given together" if given else "K is not given"
         raise InputError(f"{KEY}: {cause}. Give one of truth, divergence and exponents.")
     unused = {"inputs": inputs} if truth is None else {}
-    unused |= {} if exponents is None else {"near": near, "radius": radius}
+    if exponents is not None:
+        unused |= {"near": near, "radius": radius}
     for name, value in unused.items():
         if value is not None:
             raise InputError(f"{KEY}.{name}: it has no use with {given[0]}. Leave it out.")

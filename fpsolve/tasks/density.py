@@ -37,9 +37,10 @@ class Density:
         time: float | None,
         gibbs: Callable[[], Gibbs | None],
     ) -> None:
-        self.setting, self.estimate, self.space, self.time = setting, estimate, estimate.space, time
-        self.observables, self.error_estimate = estimate.observables, estimate.error
-        self.unknowns, self.degree, self.gibbs = self.space.size, self.space.degree, gibbs
+        self.setting, self.estimate, self.time, self.gibbs = setting, estimate, time, gibbs
+        self.space, self.observables = estimate.space, estimate.observables
+        self.error_estimate = estimate.error
+        self.unknowns, self.degree = self.space.size, self.space.degree
         values = self.space.values(self.vector)
         self.mass, self.mean, self.covariance = self.space.moments(values)
         self.negative_mass = self.space.integral(np.maximum(-values, 0))
@@ -47,9 +48,8 @@ class Density:
         self.flux = {wall.name: float(estimate.fluxes[n]) for n, wall in enumerate(exits)}
         self.absorbed = {wall.name: taken[n] for n, wall in enumerate(exits)}
         self.killed = taken[KILLED]
-        self.reinjected = sum(
-            (taken[n] for n, w in enumerate(exits) if w.reinject is not None), 0.0
-        )
+        returned = (taken[n] for n, wall in enumerate(exits) if wall.reinject is not None)
+        self.reinjected = sum(returned, 0.0)
         if setting.comm.size > 1:  # reading it on one rank alone must not hang
             _ = self.gibbs_distance
 
@@ -65,9 +65,8 @@ class Density:
             return None
         values = gibbs.of_energy(self.space.sample(gibbs.landscape))
         elsewhere = abs(1 - self.space.integral(values))
-        return min(
-            2.0, self.space.integral(np.abs(self.space.values(self.vector) - values)) + elsewhere
-        )
+        within = self.space.integral(np.abs(self.space.values(self.vector) - values))
+        return min(2.0, within + elsewhere)
 
     @one_thread()
     def __call__(self, points: ArrayLike) -> Floats:
@@ -124,7 +123,8 @@ class SteadyState(Density):
 
     def __init__(self, setting: Setting, estimate: SteadyEstimate) -> None:
         super().__init__(setting, estimate, None, lambda: estimate.gibbs)
-        gibbs, self.method, self.relaxation_rate = estimate.gibbs, estimate.method, estimate.rate
+        self.method, self.relaxation_rate = estimate.method, estimate.rate
+        gibbs = estimate.gibbs
         self.log_z = gibbs.log_z if gibbs is not None and gibbs.landscape.has_level else None
         self.mean_velocity = estimate.velocity
 

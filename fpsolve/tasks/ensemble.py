@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpsolve.arrays import Bools, Field, Floats
+from fpsolve.parallel import before
 from fpsolve.particles.sums import plain, powers, products, summed
 from fpsolve.particles.swarm import ALIVE, FATE, KILLED, PLACE
 from fpsolve.problem.formula import Formula
@@ -49,12 +50,14 @@ class Snapshot:
     ) -> None:
         """`records` are the positions and the ledger."""
         self.setting, self.run, self.time = setting, run, time
-        comm, count, (self._points, ledger) = setting.comm, run.count, records
+        self._points, ledger = records
+        comm, count = setting.comm, run.count
         exits, dim = setting.equation.exits, setting.region.dim
         self._alive = ledger[:, FATE] == ALIVE if setting.equation.drains else slice(None)
         self.local = self._points[self._alive]
         living = comm.allreduce(len(self.local))
-        self.mass, self.mean = living / count, self._sum(lambda x: x, plain) / (living or np.nan)
+        self.mass = living / count
+        self.mean = self._sum(lambda x: x, plain) / (living or np.nan)
         self.covariance = self._sum(lambda x: x - self.mean, products) / (living or np.nan)
         self.observables = {
             name: float(self._sum(partial(_finite, formula), plain)) / count
@@ -99,9 +102,9 @@ class Snapshot:
     @property
     def mean_velocity(self) -> Floats | None:
         """In the steady state, if there are periods or reinjection."""
-        return (
-            np.array([tally.mean for tally in self.travels]) / self.window if self.window else None
-        )
+        if not self.window:
+            return None
+        return np.array([tally.mean for tally in self.travels]) / self.window
 
     @property
     def positions(self) -> Floats:
@@ -111,7 +114,7 @@ class Snapshot:
     def first(self, count: int) -> Floats:
         """The positions of the first particles, which are a random sample. Collective."""
         comm, points = self.setting.comm, self._points
-        wanted = max(count - (comm.scan(len(points)) - len(points)), 0)
+        wanted = max(count - before(comm, len(points)), 0)
         if not isinstance(self._alive, slice):
             points = np.where(self._alive[:wanted, None], points[:wanted], np.nan)
         return np.concatenate(comm.allgather(points[:wanted]))

@@ -18,12 +18,15 @@ from fpsolve.spaces.field import Scaled
 from fpsolve.spaces.operator import KILLED
 from fpsolve.tasks.setting import Setting
 
+LARGEST_LOG = 708  # a double holds the exponential of this, and of its negative, to full precision
+
 type Show = Callable[[Any], Floats]  # a field -> its values on some grid
 
 
 def within_range(logs: Floats) -> Floats:
     """The numbers with these logarithms; NaN if a double cannot hold them."""
-    return np.where((np.abs(logs) < 708) | (logs == -np.inf), np.exp(np.minimum(logs, 708)), np.nan)
+    held = (np.abs(logs) < LARGEST_LOG) | (logs == -np.inf)
+    return np.where(held, np.exp(np.minimum(logs, LARGEST_LOG)), np.nan)
 
 
 class Events:
@@ -71,7 +74,8 @@ class Spectrum(Events):
         found = {}
         for name, field in self._fields.items():
             part, number = name.split()
-            found[f"mode_{int(number) + 1}" + "_imaginary" * (part != "mode")] = show(field)
+            suffix = "" if part == "mode" else "_imaginary"
+            found[f"mode_{int(number) + 1}{suffix}"] = show(field)
         if self.setting.equation.drains and found:
             found["quasi_stationary"] = np.maximum(found["mode_1"], 0)
         return found
@@ -107,7 +111,8 @@ class Passage(Events):
 
         found = {name: clipped(name, np.finfo(float).max) for name in ("mean_time", "std_time")}
         sinks = {f"splitting_{name}": sink for name, sink in self._sinks.items()}
-        sinks |= {"killed": KILLED} if self.setting.equation.kills else {}
+        if self.setting.equation.kills:
+            sinks["killed"] = KILLED
         return found | {name: clipped(f"sink {sink}", 1) for name, sink in sinks.items()}
 
 
@@ -145,15 +150,12 @@ class Committor(Events):
     def _current(self, reference: Floats) -> Floats:
         """Of the paths that come from a, and go on to b."""
         equation, fields = self.setting.equation, cast(dict[str, Scaled], self._fields)
-        points, slopes = (
-            fields["forward"].space.partition.cells.points(reference),
-            fields["changes"].slopes(reference),
-        )
+        points = fields["forward"].space.partition.cells.points(reference)
+        slopes = fields["changes"].slopes(reference)
         if "steady" not in fields:
             return np.nan_to_num(np.matvec(equation.diffusion(points), slopes))
-        forward, last = (
-            fields[name].in_cells(reference)[..., None] for name in ("forward", "from_a")
-        )
+        forward = fields["forward"].in_cells(reference)[..., None]
+        last = fields["from_a"].in_cells(reference)[..., None]
         spreading = last * slopes - forward * fields["from_a"].slopes(reference)
         carried = equation.velocity(points) * forward * last
         return np.nan_to_num(carried + np.matvec(equation.diffusion(points), spreading))

@@ -8,7 +8,7 @@ import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError
-from fpsolve.parallel import Comm, one_thread, total
+from fpsolve.parallel import Comm, before, one_thread, total
 from fpsolve.particles.dynamics import BlowUpError, Dynamics
 from fpsolve.particles.mixing import own_time, typical_exit_time
 from fpsolve.particles.schedule import Schedule
@@ -81,7 +81,8 @@ class Exits:
     def first(self, count: int) -> tuple[Floats, Floats, Floats]:
         """The times, places and fates of the first particles. Collective."""
         comm, own = self.setting.comm, self._ledger
-        rows = np.concatenate(comm.allgather(own[: max(count - comm.scan(len(own)) + len(own), 0)]))
+        wanted = max(count - before(comm, len(own)), 0)
+        rows = np.concatenate(comm.allgather(own[:wanted]))
         return rows[:, WHEN], self.setting.region.wrap(rows[:, PLACE:]), rows[:, FATE]
 
 
@@ -89,8 +90,9 @@ class Chase:
     """Making one refuses at once what would take too long. With no `passage`, pilots tell that."""
 
     def __init__(self, simulator: Simulator, passage: Passage | None) -> None:
-        self._simulator, self.setting = simulator, simulator.setting
-        setting, self._equation = self.setting, self.setting.equation.once_through()
+        setting = simulator.setting
+        self._simulator, self.setting = simulator, setting
+        self._equation = setting.equation.once_through()
         points, crossing = setting.starts, np.inf
         if passage is not None:
             points = np.vstack([points, passage.space.landmarks])
@@ -135,12 +137,12 @@ class Chase:
         swarm = march.swarm
         (legs,), now = schedule.legs(np.array([run.step]), run.step), run.step
         steps = max(1, math.ceil(self._mean / run.step / 2))
-        # Far beyond what the solution says, the two disagree anyway.
         while True:
             for _ in march.take(legs):
                 pass
             left = dynamics.comm.allreduce(int((swarm.ledger[: swarm.active, FATE] == ALIVE).sum()))
             log.debug("stepping", extra={"fraction": 1 - left / run.count})
+            # Far beyond what the solution says, the two disagree anyway.
             if not left or now > min(30 * self._last, 2 * MOST_STEPS * run.step):
                 break
             legs, now = [Leg(now, steps, run.step)], now + steps * run.step

@@ -20,12 +20,17 @@ GROUPS = 8  # of each factor's subcells, for the joint histograms
 LEVERAGE = 10.0  # of an error in a tail, on a moment
 
 
+def subcell_count(particles: int, dim: int) -> float:
+    """About how many a mesh is cut into, for a histogram."""
+    return np.clip(particles / 50, 2000, 20_000) / (20 if dim == 1 else 1)
+
+
 class MarginalBins:
     def __init__(self, space: ProductSpace, count: int) -> None:
         self._space, self._count = space, count
-        about = np.clip(count / 50, 2000, 20_000)
         self._subcells = [
-            Subcells(f.space, about / (20 if len(f.axes) == 1 else 1)) for f in space.factors
+            Subcells(factor.space, subcell_count(count, len(factor.axes)))
+            for factor in space.factors
         ]
         pairs = zip(space.factors, self._subcells, strict=True)
         self._integrals = [factor.spread(each.basis_integrals()) for factor, each in pairs]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 BINS = {1: 96, 2: 48, 3: 32}  # along each axis, for a marginal on so many; each divides the first
 MOST_AXES = 6  # that are shown
+REACH = 4.5  # standard deviations from the mean, in a window that holds nearly all the mass
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,16 +46,13 @@ class Marginals:
         """Collective. The default window holds nearly all of them."""
         setting, points = snapshot.setting, snapshot.local[:, :MOST_AXES]
         if window is None:
-            reach = np.nan_to_num(4.5 * np.sqrt(np.diag(snapshot.covariance)))
+            reach = np.nan_to_num(REACH * np.sqrt(np.diag(snapshot.covariance)))
             centres, ends = np.nan_to_num(snapshot.mean), setting.region.ends
             window = np.clip(centres[:, None] + np.outer(reach, [-1, 1]), ends[:, :1], ends[:, 1:])
-            window = window[:MOST_AXES] + 0.5 * np.outer(
-                np.ptp(window[:MOST_AXES], axis=1) <= 0, [-1, 1]
-            )
-        views, widths = (
-            {axes: BINS[len(axes)] for axes in _views(len(window))},
-            np.ptp(window, axis=1),
-        )
+            window = window[:MOST_AXES]
+            window = window + 0.5 * np.outer(np.ptp(window, axis=1) <= 0, [-1, 1])
+        views = {axes: BINS[len(axes)] for axes in _views(len(window))}
+        widths = np.ptp(window, axis=1)
         grids = {
             axes: total(setting.comm, own)
             * (own.size / widths[list(axes)].prod() / snapshot.run.count)
@@ -78,10 +76,9 @@ def grid_counts(
 ) -> list[Floats]:
     """Histograms on some axes, with so many bins along each, of the points in a window."""
     counts = [np.zeros((bins,) * len(axes)) for axes, bins in views.items()]
+    scales = finest / np.ptp(window, axis=1)
     for batch in batches(len(points), len(window), 100_000):
-        position = (points[batch].T.copy() - window[:, :1]) * (finest / np.ptp(window, axis=1))[
-            :, None
-        ]
+        position = (points[batch].T.copy() - window[:, :1]) * scales[:, None]
         inside = ((position >= 0) & (position <= finest)).all(0)
         steps = np.minimum(np.compress(inside, position, axis=1).astype(int), finest - 1)
         for axes, own in zip(views, counts, strict=True):
@@ -93,4 +90,5 @@ def grid_counts(
 
 
 def _views(dim: int) -> list[tuple[int, ...]]:
-    return [*combinations(range(dim), 1), *combinations(range(dim), 2), *[(0, 1, 2)] * (dim > 2)]
+    joint = [(0, 1, 2)] if dim > 2 else []
+    return [*combinations(range(dim), 1), *combinations(range(dim), 2), *joint]

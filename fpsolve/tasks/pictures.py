@@ -14,7 +14,7 @@ from fpsolve.spaces.product.space import ProductSpace
 from fpsolve.spaces.product.voxels import voxel_means
 from fpsolve.tasks.events import Committor, Events, Passage, Spectrum
 from fpsolve.tasks.marginals import BINS as MARGINAL_BINS
-from fpsolve.tasks.marginals import Marginals, grid_counts
+from fpsolve.tasks.marginals import REACH, Marginals, grid_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fpsolve.tasks.ensemble import Snapshot
 
 PICTURES = 4  # of a transient, in a report
+MOST_FIELDS = 4  # of a rare event, that get a picture
 PIXELS = {1: 600, 2: 180, 3: 54}
 BINS = {1: 60, 2: 60, 3: 36}
 
@@ -41,14 +42,13 @@ class Picture:
         """Collective. The window is the mesh's box, unless the density fills little of it."""
         lower, upper = density.space.bounds
         window = np.column_stack([lower, upper])
-        reach = 4.5 * np.sqrt(np.abs(np.diag(density.covariance)))
-        near = np.clip(
-            density.mean[:, None] + np.outer(reach, [-1, 1]), lower[:, None], upper[:, None]
-        )
+        reach = REACH * np.sqrt(np.abs(np.diag(density.covariance)))
+        near = density.mean[:, None] + np.outer(reach, [-1, 1])
+        near = np.clip(near, lower[:, None], upper[:, None])
         widths = np.ptp(near, axis=1)
-        zoom = (widths > 0) & (
-            (widths < (upper - lower) / 3) | (not density.setting.region.bounded)
-        )
+        zoom = widths > 0
+        if density.setting.region.bounded:
+            zoom &= widths < (upper - lower) / 3
         window = np.where(zoom[:, None], near, window)
         axes = [_centres(ends, PIXELS[len(window)]) for ends in window]
         points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
@@ -58,14 +58,14 @@ class Picture:
 
     def beside(self, snapshot: "Snapshot") -> "Picture":
         """The particles' histogram over the same window. Collective."""
-        bins = BINS[dim := len(self.window)]
+        dim = len(self.window)
+        bins = BINS[dim]
         counts = grid_counts(snapshot.local, self.window, bins, {tuple(range(dim)): bins})[0]
         volume = np.prod(np.ptp(self.window, axis=1) / bins)
         values = total(snapshot.setting.comm, counts) / snapshot.run.count / volume
-        if len(self.window) == 2:
-            blank = (
-                np.isnan(self.values).reshape(bins, -1, bins, len(self.values) // bins).all((1, 3))
-            )
+        if dim == 2:
+            outside = np.isnan(self.values)
+            blank = outside.reshape(bins, -1, bins, len(outside) // bins).all((1, 3))
             values[blank & (values == 0)] = np.nan
         return Picture(self.window, values, self.variables)
 
@@ -127,34 +127,28 @@ def plane_values(field: ProductField, axes: tuple[int, int]) -> Floats:
 
 def event_pictures(found: Events) -> dict[str, Picture]:
     """The main fields, by their titles. In 3D, halfway along the last axis. Collective."""
+    window, variables = np.column_stack(found.space.bounds), found.setting.equation.variables[:2]
     if isinstance(found.space, ProductSpace):
-        window, variables = (
-            np.column_stack(found.space.bounds)[:2],
-            found.setting.equation.variables,
-        )
-        arrays = list(found.arrays(lambda field: plane_values(field, (0, 1))).items())[:4]
-        return {name: Picture(window, values, variables[:2]) for name, values in arrays}
+        arrays = found.arrays(lambda field: plane_values(field, (0, 1)))
+        shown = list(arrays.items())[:MOST_FIELDS]
+        return {name: Picture(window[:2], values, variables) for name, values in shown}
     fields: dict[str, Callable[[Floats], Floats]] = {}
     if isinstance(found, Spectrum):
-        fields = {
-            f"mode {n + 1}": partial(found.mode, n) for n in range(min(len(found.frequencies), 4))
-        }
+        count = min(len(found.frequencies), MOST_FIELDS)
+        fields = {f"mode {n + 1}": partial(found.mode, n) for n in range(count)}
     elif isinstance(found, Passage):
         fields = {"mean time": found.mean_time_at, "its spread": found.std_time_at}
-        for name in list(found.splitting)[: 2 * (len(found.splitting) > 1)]:
-            fields[f"chance of {name}"] = partial(found.splitting_at, name)
+        if len(found.splitting) > 1:
+            for name in list(found.splitting)[:2]:
+                fields[f"chance of {name}"] = partial(found.splitting_at, name)
     elif isinstance(found, Committor):
         fields = {"forward committor": found, "backward committor": found.backward}
-    window = np.column_stack(found.space.bounds)
-    axes = [
-        _centres(ends, PIXELS[min(len(window), 2)] if n < 2 else 1) for n, ends in enumerate(window)
-    ]
+    dim = min(len(window), 2)
+    axes = [_centres(ends, PIXELS[dim] if n < 2 else 1) for n, ends in enumerate(window)]
     points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
-    shape, variables = points.shape[: min(len(window), 2)], found.setting.equation.variables[:2]
+    shape, flat = points.shape[:dim], (-1, len(window))
     return {
-        title: Picture(
-            window[:2], field(points.reshape(-1, len(window))).real.reshape(shape), variables
-        )
+        title: Picture(window[:2], field(points.reshape(flat)).real.reshape(shape), variables)
         for title, field in fields.items()
     }
 

@@ -69,10 +69,8 @@ def posterior(model: Model, *, tolerance: float = TOLERANCE, comm: Comm | None =
     sample = check_posterior(model, tolerance=tolerance, comm=comm)
     tolerance, beta = number(tolerance, "numerics.tolerance"), model.inverse_temperature
     likelihood, cloud = model.likelihood("posterior"), sample.cloud
-    target, wanted = (
-        model.belief.times(sample.total, beta),
-        Statistics(likelihood, sample, beta, tolerance),
-    )
+    target = model.belief.times(sample.total, beta)
+    wanted = Statistics(likelihood, sample, beta, tolerance)
     found = integrate(target, cloud, tolerance, comm, wanted.sums, wanted.measure, wanted.cost)
     if found.at_edge > 1e-2:
         raise InputError(

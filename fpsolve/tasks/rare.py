@@ -40,7 +40,8 @@ def spectrum(
 ) -> Spectrum:
     """The `count` slowest rates of decay that are not zero, each to a relative tolerance."""
     setting = Setting.of(problem, comm)
-    count, job = check_spectrum(setting, count), _Job(setting, "spectrum", options)
+    count = check_spectrum(setting, count)
+    job = _Job(setting, "spectrum", options)
     terrain = job.terrain(np.empty((0, setting.region.dim)))
     kind = ProductModes if setting.region.is_product else Modes
     task = kind(**job.common(terrain), count=count, pace=terrain.pace, turning=terrain.turning)
@@ -120,10 +121,8 @@ def check_committor(setting: Setting, a: Any, b: Any) -> tuple[tuple[Region, Reg
             f"committor: its flux is that of a closed system's steady state, and {key} takes mass "
             "out. Leave that out; a set may be a part of the boundary."
         )
-    (first, inside), (second, other) = (
-        _set(setting, a, "committor.a"),
-        _set(setting, b, "committor.b"),
-    )
+    first, inside = _set(setting, a, "committor.a")
+    second, other = _set(setting, b, "committor.b")
     return (first, second), np.vstack([inside, other])
 
 
@@ -149,7 +148,7 @@ def _set(setting: Setting, given: Any, key: str) -> tuple[Region, Floats]:
                 f'{key}: the facets of "{shorten(given)}" are not all on the boundary.'
             )
         return given, nowhere
-    others = f" The mesh's groups are: {shorten(', '.join(groups), 300)}." * bool(groups)
+    others = f" The mesh's groups are: {shorten(', '.join(groups), 300)}." if groups else ""
     try:
         formula = setting.equation.formula(given, key)
     except InputError as error:
@@ -159,15 +158,14 @@ def _set(setting: Setting, given: Any, key: str) -> tuple[Region, Floats]:
     if region.bounded:
         return formula, nowhere
     # Of an infinite set, the part near the origin is enough.
-    found = low_points(
-        formula.transformed("-a"), region.ends, setting.region.nearest_origin, -0.5, 0
-    )
+    found = low_points(formula.transformed("-a"), region.ends, region.nearest_origin, -0.5, 0)
     return formula, found[np.abs(found).max(1, initial=0).argsort()[:1]]
 
 
 class _Job:
     def __init__(self, setting: Setting, name: str, options: Options) -> None:
-        self.setting, self._name, self._limit = setting, name, None
+        self.setting, self._name = setting, name
+        self._limit: str | None = None
         self.equation: Equation = setting.equation
         require_few_dimensions(setting, name)
         self.numerics: Numerics = check_numerics(setting.region, setting.comm, **options)
@@ -184,12 +182,13 @@ class _Job:
         # Rates feel the corners of a mesh, and those of a set.
         if region.dim > 1 and (region.meshes or self._name == "committor"):
             comparison = replace(comparison, singular=True)
-        shared = {
+        return {
             "tilted": terrain.tilted,
             "metric": terrain.guide.metric,
             "centres": terrain.centres,
+            "numerics": self.numerics,
+            "comparison": comparison,
         }
-        return shared | {"numerics": self.numerics, "comparison": comparison}
 
     def solve(self, task: RareTask, terrain: Terrain, sets: list[Formula] | None = None) -> Answer:
         setting, domain, guide = self.setting, terrain.domain, terrain.guide
@@ -200,7 +199,7 @@ class _Job:
             preparation = Preparation(self.equation, setting.region, sets=sets or (), rare=True)
             refiner = MeshRefiner(preparation, domain, guide, self.numerics, setting.comm)
         outcome = refiner.solve(task)
-        self._limit = outcome.limit  # type: ignore[assignment]
+        self._limit = outcome.limit
         return outcome.estimates[0]
 
     def judged[T: Events](self, result: T) -> T:

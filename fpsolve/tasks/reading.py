@@ -39,8 +39,11 @@ def read_problem(problem: Problem, comm: Comm) -> tuple[Equation, Region]:
             "On a product, give a formula."
         )
     grids = _read_grids(problem, None if ends is None else len(ends), comm)
-    first = next(iter(grids.values()), None)
-    variables = problem.names(len(ends if first is None else first.axes), first and first.names)  # type: ignore[arg-type]
+    if (first := next(iter(grids.values()), None)) is not None:
+        variables = problem.names(len(first.axes), first.names)
+    else:
+        assert ends is not None
+        variables = problem.names(len(ends))
     grids = {key: _in_order(grid, variables) for key, grid in grids.items()}
     periodic = _periodic_axes(domain, variables)
     periods = {key: _periods(grid, periodic, ends, key) for key, grid in grids.items()}
@@ -142,13 +145,13 @@ def _periods(grid: Grid, periodic: tuple[int, ...], ends: Floats | None, key: st
         [each[1] - each[0] if each else 0.0 for each in grid.periods or [None] * len(grid.axes)]
     )
     for axis in periodic:
-        nodes, width = grid.axes[axis], None if ends is None else float(np.ptp(ends[axis]))
+        nodes = grid.axes[axis]
+        width = None if ends is None else float(np.ptp(ends[axis]))
         span, gap = nodes[-1] - nodes[0], max(nodes[1] - nodes[0], nodes[-1] - nodes[-2])
         first, last = (grid.values.take(rows, axis) for rows in ([0, 1], [-1, -2]))
         noise = 1e-4 * np.ptp(grid.values[np.isfinite(grid.values)])
-        repeats, mirrored = (
-            np.moveaxis(np.isclose(first, last, 0, noise), axis, 0).reshape(2, -1).all(1)
-        )
+        alike = np.moveaxis(np.isclose(first, last, 0, noise), axis, 0)
+        repeats, mirrored = alike.reshape(2, -1).all(1)
         usual = [p for p in (span, span + gap) if np.isclose(p, USUAL_PERIODS, 1e-4, 0).any()]
         period = width or periods[axis] or (usual or [span if repeats else span + gap])[0]
         if not (width or periods[axis] or usual) and repeats and mirrored:

@@ -52,14 +52,21 @@ def product_refiner(
     return refiner
 
 
+def has_plain_walls(equation: Equation) -> bool:
+    """Whether no wall is picked out by a formula, and none reinjects."""
+    return all(wall.where is None and wall.reinject is None for wall in equation.walls)
+
+
 def suits_product(setting: Setting, observables: Mapping[str, Formula], numerics: Numerics) -> bool:
     """Whether a transient is in a 3D box, with nothing that tetrahedra would follow better."""
     equation, region, start = setting.equation, setting.region, setting.start
     if region.dim != 3 or region.mesh is not None or numerics.petsc or setting.problem.tables:
         return False
-    stepped = [*observables.values(), *[start] * isinstance(start, Formula)]
-    slanted = (len(s.graph.axes_of(s.root)) > 1 for each in stepped for s in each.seams)  # type: ignore[union-attr]
-    plain = all(wall.where is None and wall.reinject is None for wall in equation.walls)
+    stepped = list(observables.values())
+    if isinstance(start, Formula):
+        stepped.append(start)
+    slanted = (len(s.graph.axes_of(s.root)) > 1 for each in stepped for s in each.seams)
+    plain = has_plain_walls(equation)
     return plain and not equation.seams and not any(slanted) and not equation.energy.opaque
 
 

@@ -69,7 +69,8 @@ class Setting:
         """The one that an earlier task made, if there is one."""
         if not isinstance(problem, Problem):
             raise InputError(f"problem: expected a Problem, not a {type(problem).__name__}.")
-        comm, known = MPI.COMM_WORLD if comm is None else comm, _settings.get(problem)
+        comm = MPI.COMM_WORLD if comm is None else comm
+        known = _settings.get(problem)
         if not all(comm.allgather(known is not None and known.comm == comm)):
             _settings[problem] = cls(problem, comm)
         return _settings[problem]
@@ -105,8 +106,9 @@ class Setting:
             name: self.equation.formula(text, f"output.observables.{name}")
             for name, text in (formulas or {}).items()
         }
-        for formula in parsed.values() if self.region.bounded else ():
-            formula.require_finite(formula(self._samples), self._samples)
+        if self.region.bounded:
+            for formula in parsed.values():
+                formula.require_finite(formula(self._samples), self._samples)
         return parsed
 
     @cached_property
@@ -116,10 +118,10 @@ class Setting:
             if self.region.bounded and not isinstance(start, Normal):
                 require_density(start, self._samples)
             return start
-        point, default = self.region.snap(start[None])[0], self.problem.initial is None
-        subject = (
-            f"initial: {'the default start, ' * default}the point {place(start)}{',' * default}"
-        )
+        point = self.region.snap(start[None])[0]
+        subject = f"initial: the point {place(start)}"
+        if self.problem.initial is None:
+            subject = f"initial: the default start, the point {place(start)},"
         if not self.region.contains(point[None])[0]:
             raise InputError(f"{subject} is outside the domain. Give a point inside, or a density.")
         if not np.isfinite([self.equation.energy(point), *self.equation.drift(point)]).all():
@@ -142,9 +144,8 @@ class Setting:
         if region.is_product:
             return product_sampler(start, region)
         if region.bounded:
-            return density_sampler(
-                start, (region.mesh or Cut.whole(region.ends).mesh([4] * region.dim)).geometry
-            )
+            mesh = region.mesh or Cut.whole(region.ends).mesh([4] * region.dim)
+            return density_sampler(start, mesh.geometry)
         if self._start_support is None:
             raise InputError(
                 f"{NO_MASS} On an infinite box, it needs a finite integral, near the origin."
@@ -179,9 +180,8 @@ class Setting:
         if snug:
             groups = [(group, replace(guide, sample=SNUG_COUNT)) for group, guide in groups]
         for group, guide in groups:
-            self._require_spread(
-                guide.points[guide.reported][: cloud.COUNT], f"at t = {group[0]:g}"
-            )
+            reported = guide.points[guide.reported][: cloud.COUNT]
+            self._require_spread(reported, f"at t = {group[0]:g}")
         return groups
 
     def domain(
@@ -217,8 +217,9 @@ class Setting:
             cut = cut.including(start.mean + deviations * np.vstack([reach, -reach]))
         elif isinstance(start, Formula) and not region.is_product and self._start_support:
             cut = cut.including(self._start_support.mesh.points)
-        for time in [] if region.bounded else self.checked_times(timetable):
-            require_smooth(self.equation.at(time), cut.region(region))
+        if not region.bounded:
+            for time in self.checked_times(timetable):
+                require_smooth(equation.at(time), cut.region(region))
         return cut
 
     def support(self, tolerance: float, may_turn: bool = True) -> Support | None:

@@ -34,6 +34,7 @@ from fpsolve.spaces.stored import pack_space, unpack_space
 from fpsolve.tasks.density import Density, Solution, SteadyState
 from fpsolve.tasks.refiners import (
     box_refiner,
+    has_plain_walls,
     product_refiner,
     require_few_dimensions,
     suits_product,
@@ -128,7 +129,8 @@ def transient_jobs(
         domain = setting.domain(guide, tolerance, numerics.cells is None, timetable, on_product)
         earliest = (guide and guide.earliest) or group[0 if group[0] else -1] / 8
         # A product cannot refine round a start alone. The second degree shows if it was needed.
-        earliest *= 6 if on_product else 1
+        if on_product:
+            earliest *= 6
         begun, seen = onset(setting, equation), setting.checked_times(timetable)
         refiner: Refiner | None
         if not on_product:
@@ -136,7 +138,7 @@ def transient_jobs(
             refiner = MeshRefiner(preparation, domain, guide, numerics, setting.comm)
         elif region.is_product:
             refiner = product_refiner(
-                setting, equation, domain, guide, numerics, seen, 1, integrands
+                setting, equation, domain, guide, numerics, seen, integrands=integrands
             )
         elif (refiner := box_refiner(setting, domain, guide, numerics, timetable)) is None:
             return []
@@ -169,9 +171,8 @@ def _solved(
         return Outcome(unpack_estimates(space, tree[1]), tree[2])
 
     while jobs:
-        name = (
-            f"times {jobs[0][1].times[[0, -1]].tolist()} on a {'product' if on_product else 'mesh'}"
-        )
+        span = jobs[0][1].times[[0, -1]].tolist()
+        name = f"times {span} on a {'product' if on_product else 'mesh'}"
         outcomes.append(journal.remembered(name, solve, pack, unpack))
         del jobs[0]
     return outcomes
@@ -183,7 +184,7 @@ def compare_degrees(setting: Setting, numerics: Numerics) -> Comparison:
     slanted = any(
         equation.diffusion[i, j].constant != 0 for i in range(region.dim) for j in range(i)
     )
-    plain = all(wall.where is None and wall.reinject is None for wall in equation.walls)
+    plain = has_plain_walls(equation)
     regular = region.dim == 1 or not equation.exits or (plain and not region.meshes and not slanted)
     return Comparison(numerics.degree is not None, not regular, 0.4 if region.is_product else 0.25)
 
@@ -238,15 +239,13 @@ def steady_state(
     (estimate,), limit = outcome.estimates, outcome.limit
     assert isinstance(estimate, SteadyEstimate)
     # The Gibbs density has its tails right, where the finite elements have only rounding.
-    for name, formula in (
-        formulas.items() if (gibbs := estimate.gibbs) and not region.is_product else ()
-    ):
-        assert gibbs is not None
-        value, error = support.expectation(gibbs, formula, numerics.tolerance / 10)
-        estimate.observables[name] = value
-        if estimate.error is not None and error > estimate.error:
-            estimate = replace(estimate, error=error, cause=f"the observable {name}")
-            limit = limit or ("the cubature's budget" if error > numerics.tolerance else None)
+    if (gibbs := estimate.gibbs) is not None and not region.is_product:
+        for name, formula in formulas.items():
+            value, error = support.expectation(gibbs, formula, numerics.tolerance / 10)
+            estimate.observables[name] = value
+            if estimate.error is not None and error > estimate.error:
+                estimate = replace(estimate, error=error, cause=f"the observable {name}")
+                limit = limit or ("the cubature's budget" if error > numerics.tolerance else None)
     steady = SteadyState(setting, estimate)
     return _judged(steady, [steady], [limit], numerics)
 
@@ -256,11 +255,10 @@ def require_steady(setting: Setting) -> None:
     equation = setting.equation
     require_autonomous(equation, "steady")
     if equation.drains:
-        keys = [wall.key for wall in equation.exits if wall.reinject is None] or [
-            "equation.killing"
-        ]
+        keys = (wall.key for wall in equation.exits if wall.reinject is None)
+        key = next(keys, "equation.killing")
         raise InputError(
-            f"steady: all the mass is lost through {keys[0]} in the end, so there is no steady "
+            f"steady: all the mass is lost through {key} in the end, so there is no steady "
             "state. Let each absorbing or reactive wall reinject, with no killing, "
             "or use [transient]."
         )

@@ -54,8 +54,9 @@ def require_sound(equation: Equation, region: Region, times: Floats, end: float 
             f"{equation.noises[0, 0].key}: it is zero everywhere. With no noise at all, integrate "
             "the ordinary differential equation instead."
         )
-    for each in frozen if equation.exits or equation.isotropic is None else ():
-        _require_walls(each, region, samples)
+    if equation.exits or equation.isotropic is None:
+        for each in frozen:
+            _require_walls(each, region, samples)
 
 
 def require_autonomous(equation: Equation, task: str) -> None:
@@ -80,13 +81,11 @@ def require_mixing(equation: Equation, region: Region, task: str) -> None:
         if region.dim == 1:  # one point is enough to part a line
             rests, (lower, upper) = rest_points(equation, region), region.ends[0]
             margin = 1e-9 * min(upper - lower, 1e-3)
-            points = np.vstack(
-                [rests[(rests[:, 0] > lower + margin) & (rests[:, 0] < upper - margin)], samples]
-            )
+            inside = (rests[:, 0] > lower + margin) & (rests[:, 0] < upper - margin)
+            points = np.vstack([rests[inside], samples])
         silent = np.abs(equation.diffusion(points)).max((1, 2)) <= 1e-28 * typical
-        stuck = silent & (
-            (np.arange(len(points)) < len(points) - SAMPLES) | ~equation.drift(points).any(1)
-        )
+        at_rest = np.arange(len(points)) < len(points) - SAMPLES
+        stuck = silent & (at_rest | ~equation.drift(points).any(1))
         if (landscape := equation.landscape) is not None:  # D may underflow where nothing goes
             heights = landscape.energy(points) / landscape.temperature
             stuck &= ~(heights > np.fmin.reduce(heights) + 1000)
@@ -122,7 +121,8 @@ def _negative_point(
     """A place and a time. Interval bounds find the dips between the samples."""
     if formula.constant is not None:
         return (samples[0], 0.0) if formula.constant < 0 else None
-    function, ends = formula.in_spacetime, np.vstack([region.ends, [0, end * formula.timed]])
+    function = formula.in_spacetime
+    ends = np.vstack([region.ends, [0, end if formula.timed else 0.0]])
     points = np.column_stack([samples, np.resize(times, len(samples))])
     values = np.nan_to_num(function(points), posinf=0)
     level = -1e-12 * np.quantile(np.abs(values), 0.9 if region.bounded else 0.3) - 1e-300
@@ -143,7 +143,9 @@ def _plainest(points: Floats) -> int:
 
 def _require_symmetric(equation: Equation, samples: Floats) -> None:
     typed = equation.noises
-    for i, j in combinations(range(equation.dim), 2) if typed[0, 0].key != "equation.noise" else ():
+    if typed[0, 0].key == "equation.noise":
+        return
+    for i, j in combinations(range(equation.dim), 2):
         if typed[i, j].root == typed[j, i].root:
             continue
         upper, lower = typed[i, j](samples), typed[j, i](samples)
@@ -178,10 +180,10 @@ def _require_periodic(equation: Equation, region: Region, samples: Floats) -> No
             *(f for f in equation.diffusion if not f.uniform),
             *(f for f in (*equation.forces, equation.killing) if not f.steps),
         ]
-        if mismatch(energy, region, samples, axis) is not None or not energy.seams:
+        if _mismatch(energy, region, samples, axis) is not None or not energy.seams:
             formulas += map(energy.partial, range(region.dim))
         for formula in formulas:
-            if (point := mismatch(formula, region, samples, axis)) is not None:
+            if (point := _mismatch(formula, region, samples, axis)) is not None:
                 what = "its gradient" if formula.key == energy.key else "it"
                 raise InputError(
                     f"{formula.key}: {what} is not periodic in {equation.variables[axis]}. At "
@@ -190,16 +192,15 @@ def _require_periodic(equation: Equation, region: Region, samples: Floats) -> No
                 )
 
 
-def mismatch(formula: Formula, region: Region, samples: Floats, axis: int) -> Floats | None:
+def _mismatch(formula: Formula, region: Region, samples: Floats, axis: int) -> Floats | None:
     """Two points, a period apart, at which the formula differs; or None."""
     pairs = np.stack([samples, samples], axis=1)
     pairs[:, :, axis] = region.ends[axis]
     pairs = pairs[region.contains(pairs[:, 0])]
     values, sizes = formula(pairs), np.abs(formula(samples))
+    typical = np.nan_to_num(np.nanquantile(sizes, 0.6 if region.bounded else 0.3))
     # A period that was typed as 6.2832 passes.
-    allowed = 1e-4 * (
-        np.abs(values).max(1) + np.nan_to_num(np.nanquantile(sizes, 0.6 if region.bounded else 0.3))
-    )
+    allowed = 1e-4 * (np.abs(values).max(1) + typical)
     with np.errstate(invalid="ignore"):
         differs = np.ptp(values, axis=1) > allowed + 1e-300
     return pairs[differs.argmax()] if differs.any() else None
@@ -221,21 +222,13 @@ def _require_walls(equation: Equation, region: Region, samples: Floats) -> None:
     with np.errstate(all="ignore"):
         typical = np.nanmedian(np.diagonal(equation.diffusion(samples), axis1=1, axis2=2), axis=0)
         across = np.vecdot(np.matvec(equation.diffusion(points), normals), normals)
-        speed, drift = (
-            np.vecdot(each(points), normals) for each in (equation.velocity, equation.drift)
-        )
-        rounding = 1e-9 * np.vecdot(np.abs(equation.velocity(points)), np.abs(normals))
-        rounding += (
-            1e-12
-            * np.abs(normals)
-            @ np.nanquantile(np.abs(equation.velocity(samples)), 0.3, axis=0)
-        )
-        piles = (
-            holds
-            & (across <= 1e-13 * normals**2 @ typical)
-            & (speed > rounding)
-            & (drift >= -rounding)
-        )
+        velocity = equation.velocity(points)
+        speed, drift = np.vecdot(velocity, normals), np.vecdot(equation.drift(points), normals)
+        usual_speeds = np.nanquantile(np.abs(equation.velocity(samples)), 0.3, axis=0)
+        rounding = 1e-9 * np.vecdot(np.abs(velocity), np.abs(normals))
+        rounding += 1e-12 * np.abs(normals) @ usual_speeds
+        silent = across <= 1e-13 * normals**2 @ typical
+        piles = holds & silent & (speed > rounding) & (drift >= -rounding)
     if piles.any():
         shown = np.flatnonzero(piles)[_plainest(points[piles])]
         label = labels[shown]

@@ -98,9 +98,8 @@ class Support:
         function, cut = Weighted(gibbs, formula), self.domain
         parts = [integrate(function, self.mesh.geometry, RULE_DEGREE + 4, tolerance, MPI.COMM_SELF)]
         if isinstance(cut, Cut) and cut.open.any():
-            found = enclose(
-                function, cut, np.abs(parts[0].integrals).sum(), tolerance / 10, tolerance
-            )
+            size = np.abs(parts[0].integrals).sum()
+            found = enclose(function, cut, size, tolerance / 10, tolerance)
             if found is None:
                 raise InputError(f"{formula.key}: it has no finite integral in the steady state.")
             parts += found[1]

@@ -93,20 +93,16 @@ def _below_exits(equation: Equation, region: Region, places: Floats, tolerance: 
     """
     landscape, points = equation.landscape, boundary_points(equation, region)[0]
     assert landscape is not None
-    energy, labels, unit = (
-        landscape.energy,
-        point_labels(equation, region, points),
-        landscape.temperature,
-    )
+    energy, unit = landscape.energy, landscape.temperature
+    labels = point_labels(equation, region, points)
     outlets = []
     for wall in map(equation.walls.index, equation.exits):
         own = points[labels == wall]
-        # Along the axes that the wall does not fix, try those of each of some places too.
-        fixed = (np.ptp(own, axis=0) == 0) | ~region.boxed
-        moved = np.where(fixed, own[:100, None], places[:: 1 + len(places) // 50]).reshape(
-            -1, region.dim
-        )
-        own = np.vstack([own, moved[: len(moved) * (equation.walls[wall].where is None)]])
+        if equation.walls[wall].where is None:
+            # Along the axes that the wall does not fix, try those of each of some places too.
+            fixed = (np.ptp(own, axis=0) == 0) | ~region.boxed
+            moved = np.where(fixed, own[:100, None], places[:: 1 + len(places) // 50])
+            own = np.vstack([own, moved.reshape(-1, region.dim)])
         outlets.append(own[np.nan_to_num(energy(own), nan=np.inf).argmin()])
     heights, margin = energy(np.array(outlets)), unit * (4 - np.log(tolerance))
     needed = heights <= max(heights.min(), np.nanmax(energy(places))) + margin
@@ -124,12 +120,10 @@ def _rates(equation: Equation, region: Region, guide: Guide, tilted: bool) -> tu
     points = guide.points[:: 1 + len(guide.points) // 500]
     spread = balanced_inverse(covariance(points) + balanced_inverse(guide.metric))
     diffusive = equation.diffusivities(points) * np.diag(spread)
-    eigenvalues = np.linalg.eigvals(
-        np.nan_to_num(equation.drift.jacobian(points), posinf=0, neginf=0)
-    )
-    pace = max(
-        diffusive[diffusive > 0].min(initial=np.inf), np.median(np.abs(eigenvalues).min(1)) / 3
-    )
+    jacobians = np.nan_to_num(equation.drift.jacobian(points), posinf=0, neginf=0)
+    eigenvalues = np.linalg.eigvals(jacobians)
+    slowest = np.median(np.abs(eigenvalues).min(1))
+    pace = max(diffusive[diffusive > 0].min(initial=np.inf), slowest / 3)
     if tilted:
         return float(pace), 0.0
     # Round the cloud's middle, or round a period.

@@ -15,7 +15,7 @@ from fpsolve.tasks.density import Density, Solution, SteadyState
 from fpsolve.tasks.ensemble import Ensemble, Snapshot
 from fpsolve.tasks.events import Passage
 from fpsolve.tasks.exits import Exits
-from fpsolve.tasks.marginal_tests import FEWEST_FOR_SPREAD, MarginalBins
+from fpsolve.tasks.marginal_tests import FEWEST_FOR_SPREAD, MarginalBins, subcell_count
 from fpsolve.validation.chi_square import Mean, Test, Validation, compare
 
 FEWEST_PARTICLES = 100
@@ -35,8 +35,8 @@ def validate(
     """Test the particles' histograms against the densities, at each of the particles' times."""
     if isinstance(solution, Passage) and isinstance(particles, Exits):
         return Validation([Validator(particles.run.count).exits(solution, particles)])
-    if not isinstance(solution, Solution | Density) or not isinstance(
-        particles, Ensemble | Snapshot
+    if not (
+        isinstance(solution, Solution | Density) and isinstance(particles, Ensemble | Snapshot)
     ):
         raise InputError("validate: expected a solution or a density, and then particles.")
     snapshots = list(particles) if isinstance(particles, Ensemble) else [particles]
@@ -53,7 +53,8 @@ class Validator:
     def __init__(self, count: int) -> None:
         if count < FEWEST_PARTICLES:
             raise InputError(f"particles.count: a validation needs at least {FEWEST_PARTICLES}.")
-        self._count, self._subcells = count, dict[Space, Subcells]()
+        self._count = count
+        self._subcells: dict[Space, Subcells] = {}
         self._marginals: dict[Space, MarginalBins] = {}
 
     def exits(self, passage: Passage, exits: Exits) -> Test:
@@ -85,10 +86,7 @@ class Validator:
             return Histogram(*self._marginals[space].compare(density, snapshot, *others))
         assert isinstance(space, MeshSpace)
         if space not in self._subcells:
-            about = np.clip(self._count / 50, 2000, 20_000) / (
-                20 if space.partition.dim == 1 else 1
-            )
-            self._subcells[space] = Subcells(space, about)
+            self._subcells[space] = Subcells(space, subcell_count(self._count, space.partition.dim))
         subcells = self._subcells[space]
         chances, counts = subcells.integrals(density.vector), subcells.count(snapshot.local)
         rows = np.column_stack([chances, _errors(density, chances, subcells), counts])
@@ -124,7 +122,8 @@ def _losses(density: Density, snapshot: Snapshot) -> list[tuple[float, float, fl
     equation, error = density.setting.equation, min(density.error_estimate or 0.0, 1.0)
     names = [wall.name for wall in equation.exits if wall.reinject is None]
     pairs = [(density.absorbed[name], snapshot.absorbed.get(name, 0.0)) for name in names]
-    pairs += [(density.killed, snapshot.killed)] * equation.kills
+    if equation.kills:
+        pairs.append((density.killed, snapshot.killed))
     return [(chance, error, round(share * snapshot.run.count)) for chance, share in pairs]
 
 
@@ -136,10 +135,10 @@ def _means(density: Density, snapshot: Snapshot) -> list[Mean]:
     for name, (found, variance) in snapshot.passages.items():
         expected = density.flux.get(name, 0.0) * snapshot.window or density.absorbed.get(name, 0.0)
         # Rare passages are like Poisson's, even if none was seen.
-        variance = max(variance, expected * (expected < 0.1))
-        means.append(
-            Mean(expected, error * max(expected, 1.0 if density.time else 0.0), found, variance)
-        )
+        if expected < 0.1:
+            variance = max(variance, expected)
+        scale = max(expected, 1.0 if density.time else 0.0)
+        means.append(Mean(expected, error * scale, found, variance))
     if isinstance(density, SteadyState) and snapshot.window:
         for axis in density.setting.region.periodic:
             expected = density.mean_velocity[axis] * snapshot.window
@@ -152,9 +151,7 @@ def _errors(density: Density, chances: Floats, subcells: Subcells) -> Floats:
     estimate = density.estimate
     if estimate.error is None:
         return np.zeros_like(chances)
-    rest = max(
-        0.0, min(estimate.error, 1e3) - density.space.comm.allreduce(estimate.cell_errors.sum())
-    )
-    return estimate.cell_errors.repeat(subcells.per_cell) / subcells.per_cell + rest * np.abs(
-        chances
-    )
+    placed = density.space.comm.allreduce(estimate.cell_errors.sum())
+    rest = max(0.0, min(estimate.error, 1e3) - placed)
+    own = estimate.cell_errors.repeat(subcells.per_cell) / subcells.per_cell
+    return own + rest * np.abs(chances)
