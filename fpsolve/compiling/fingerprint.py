@@ -48,9 +48,8 @@ class _Reader:
                 yield from self.words((getattr(value, "instance_class", None), value.types))
             case type():
                 yield f"{value.__module__}.{value.__qualname__}"
-                yield from self.words(
-                    [getattr(value, n, 0) for n in ("_fields", "_field_defaults")]
-                )
+                fields = [getattr(value, name, 0) for name in ("_fields", "_field_defaults")]
+                yield from self.words(fields)
             case FunctionType() if not _is_library(value.__module__):
                 yield from self._function(value)
             case CodeType():

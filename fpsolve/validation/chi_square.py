@@ -48,7 +48,8 @@ def compare(
     labels = _bins(centres, np.maximum(rows[:, 0], 0), count)
     chances, errors, found = (np.bincount(labels, each) for each in rows.T)
     expected = count * np.maximum(chances, LEAST_EXPECTED / 2 / count)
-    statistic, freedom = ((found - expected) ** 2 / expected).sum(), max(len(found) - 1, 1)
+    statistic = ((found - expected) ** 2 / expected).sum()
+    freedom = max(len(found) - 1, 1)
     # A density that is wrong by `errors` makes the law noncentral, by at most this.
     noncentrality = min(((count * errors) ** 2 / expected).sum(), 1e9)
     sampling = special.chdtrc(freedom, statistic)
@@ -59,14 +60,8 @@ def compare(
         sampling = min(sampling, 2 * special.ndtr(-gap / noise))
         allowed = min(allowed, 2 * special.ndtr(-max(gap - mean.error, 0) / noise))
     allowed, sampling = (min(1.0, float(p) * (1 + len(means))) for p in (allowed, sampling))
-    return Test(
-        "steady" if time is None else "transient",
-        time,
-        len(found),
-        allowed,
-        sampling,
-        float(variation),
-    )
+    task = "steady" if time is None else "transient"
+    return Test(task, time, len(found), allowed, sampling, float(variation))
 
 
 def combined(tests: Sequence[Test]) -> Test:
@@ -89,7 +84,8 @@ def _bins(centres: Floats, chances: Floats, count: int) -> Ints:
     # Labels that are close in number are close in space, so a thin bin joins the next.
     merged, current, filled = np.zeros(parts, np.int64), 0, 0.0
     for label, chance in enumerate(np.bincount(labels, chances, parts)):
-        merged[label], filled = current, filled + chance
+        merged[label] = current
+        filled += chance
         if filled * count >= LEAST_EXPECTED:
             current, filled = current + 1, 0.0
     return np.minimum(merged, max(current - 1, 0))[labels]
