@@ -82,8 +82,8 @@ def recall(name: str) -> Tree | None:
 
 
 def forget(*names: str) -> None:
-    for name in names:
-        if journal := _journal.get():
+    if journal := _journal.get():
+        for name in names:
             journal.forget(name)
 
 

@@ -26,7 +26,7 @@ def parse_size(size: float | str) -> float:
 def job_memory(comm: Comm, per_node: float | str | None = None) -> float:
     """The bytes that the ranks of `comm` have for arrays, if the fullest node is the measure."""
     node = MPI.Get_processor_name()
-    found = comm.allgather((node, _node_memory() if per_node is None else parse_size(per_node)))
+    found = comm.allgather((node, _budget(per_node)))
     names = [name for name, _ in found]
     return comm.size * max(0.0, min(size / names.count(name) for name, size in found) - PER_RANK)
 
@@ -35,7 +35,7 @@ def shared_memory(comm: Comm, group: Comm, per_node: str | None) -> str:
     """A group's part of its node's budget, which it shares with the other ranks of `comm`."""
     node = MPI.Get_processor_name()
     part = group.allgather(node).count(node) / comm.allgather(node).count(node)
-    return str(int(part * (_node_memory() if per_node is None else parse_size(per_node))))
+    return str(int(part * _budget(per_node)))
 
 
 def require_memory(needed: float, available: float, what: str, cure: str) -> None:
@@ -45,6 +45,10 @@ def require_memory(needed: float, available: float, what: str, cure: str) -> Non
             f"{available / 2**30:.3g} GiB to spare, after {PER_RANK / 2**30:.2f} GiB a rank for "
             f"libraries. {cure}"
         )
+
+
+def _budget(per_node: float | str | None) -> float:
+    return _node_memory() if per_node is None else parse_size(per_node)
 
 
 def _node_memory() -> float:

@@ -52,7 +52,8 @@ class Arrays:
     def flush(self) -> None:
         """Collective. Write what has been named, and enter it in the table."""
         self._open.cache_clear()
-        comm, waiting = self.comm, {name: self._own(each) for name, each in self._waiting.items()}
+        comm = self.comm
+        waiting = {name: self._own(each) for name, each in self._waiting.items()}
         sizes = np.max(comm.allgather([each.nbytes for each in waiting.values()]), axis=0)
         spans = comm.allgather(
             {
@@ -92,12 +93,14 @@ class Arrays:
         if "keys" in self.table[name]:
             return self._rows.setdefault(name, _StoredRows(self, name))
         with self._opened(name, 0) as file:
-            self._know(array := file[name], name)
+            array = file[name]
+            self._know(array, name)
         return array
 
     def rows(self, name: str, keys: Keys) -> np.ndarray:
         entry = self.table[name]
-        found, step = np.empty((len(keys.numbers), *entry["row"]), entry["dtype"]), entry["chunk"]
+        found = np.empty((len(keys.numbers), *entry["row"]), entry["dtype"])
+        step = entry["chunk"]
         for rank, rows, places in self._locate(entry["keys"], keys):
             with self._opened(name, rank) as file:
                 for chunk in np.unique(rows // step).tolist():
@@ -141,10 +144,10 @@ class Arrays:
         """What this rank writes of it, with the rows first."""
         if isinstance(array, Rows):
             values, whole = np.moveaxis(array.values, array.axis, 0), array.keys.whole
+        elif isinstance(array, Keys):
+            values, whole = array.numbers, array.whole
         else:
-            values, whole = (
-                (array.numbers, array.whole) if isinstance(array, Keys) else (array, True)
-            )
+            values, whole = array, True
         return values[:0] if whole and self.comm.rank else values
 
 

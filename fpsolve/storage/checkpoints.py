@@ -12,6 +12,7 @@ PROGRESS = "progress: "  # before the names of entries that belong to the task u
 # Unless it is given, the interval is a tenth of the time so far, within these seconds.
 SHORTEST, LONGEST = 2.0, 600.0
 OVERHEAD = 0.03  # and long enough for saving to take at most this share
+GO_ON, SAVE, STOP = range(3)  # what a rank asks for at a pause; the highest holds for all
 
 
 class Checkpoints:
@@ -24,13 +25,10 @@ class Checkpoints:
         interval: float | None,
         before: Callable[[], None],
     ) -> None:
-        self.comm, self.notes = store.comm, dict[str, Callable[[], Tree]]()
-        self._store, self._must_stop, self._interval, self._before = (
-            store,
-            must_stop,
-            interval,
-            before,
-        )
+        self.comm = store.comm
+        self.notes: dict[str, Callable[[], Tree]] = {}
+        self._store, self._interval = store, interval
+        self._must_stop, self._before = must_stop, before
         self._began = time.monotonic()
         self._due = self._began + (SHORTEST if interval is None else interval)
 
@@ -43,10 +41,11 @@ class Checkpoints:
         self._store.discard(PROGRESS + name)
 
     def pause(self) -> None:
-        urge = 2 if self._must_stop() else time.monotonic() >= self._due
-        if urge := self.comm.allreduce(urge, MPI.MAX):
+        routine = SAVE if time.monotonic() >= self._due else GO_ON
+        urge = self.comm.allreduce(STOP if self._must_stop() else routine, MPI.MAX)
+        if urge != GO_ON:
             self._save()
-        if urge == 2:
+        if urge == STOP:
             raise StoppedError
 
     def end_task(self) -> None:

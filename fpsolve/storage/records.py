@@ -52,9 +52,10 @@ def restore(results: Results, task: str, tree: Tree, setting: Setting) -> None:
     elif kind == "particles":
         if not results.frames_of(of):  # they ran alone
             alone = [Frame(each["time"]) for each in tree]
-            results.transient, results.steady = (
-                (alone, results.steady) if of == "transient" else (results.transient, alone[0])
-            )
+            if of == "transient":
+                results.transient = alone
+            else:
+                results.steady = alone[0]
         frames = results.frames_of(of)
         for frame, kept in zip(frames, unpack_particles(tree, frames), strict=True):
             frame.particles = kept
@@ -83,7 +84,8 @@ def _pack_densities(frames: list[Frame]) -> Tree:
 
 
 def _unpack_densities(tree: Tree, setting: Setting) -> list[Frame]:
-    gibbs, frames = unpack_gibbs(setting.equation, tree["gibbs"]), list[Frame]()
+    gibbs = unpack_gibbs(setting.equation, tree["gibbs"])
+    frames: list[Frame] = []
     for group in tree["groups"]:
         for estimate in unpack_estimates(_space(group["space"], setting), group["estimates"]):
             time, picture = tree["times"][len(frames)], tree["pictures"][len(frames)]

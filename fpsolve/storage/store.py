@@ -160,8 +160,11 @@ def tidy(folder: Path, *indices: str) -> None:
 
 
 def _array_names(plain: Any) -> Iterator[str]:
-    if isinstance(plain, dict) and "@file" in plain:
+    if isinstance(plain, list):
+        for each in plain:
+            yield from _array_names(each)
+    elif isinstance(plain, dict) and "@file" in plain:
         yield plain["@file"]
-    elif isinstance(plain, dict | list) and not (isinstance(plain, dict) and "@array" in plain):
-        for each in plain.values() if isinstance(plain, dict) else plain:
+    elif isinstance(plain, dict) and "@array" not in plain:
+        for each in plain.values():
             yield from _array_names(each)

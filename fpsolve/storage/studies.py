@@ -29,9 +29,9 @@ def unpack_study(task: str, tree: Tree, problem: Problem | None, comm: Comm) -> 
         return Coefficient(**tree | {"curve": tree["curve"] and Curve(**tree["curve"])})
     if task == "generalization":
         return Generalization(**tree)
-    model, (cloud, *rest) = require_model(problem), tree["predictive"]
+    model = require_model(problem)
+    cloud, tolerance, record = tree["predictive"]
     target = model.belief.times(model.sample(task, comm).total, tree["beta"])
     cloud = Cloud(**cloud | {"mixture": Mixture(*cloud["mixture"])})
-    return Posterior(
-        **tree | {"predictive": Predictive(model.likelihood(task), target, cloud, *rest)}
-    )
+    predictive = Predictive(model.likelihood(task), target, cloud, tolerance, record)
+    return Posterior(**tree | {"predictive": predictive})
