@@ -20,7 +20,8 @@ from fpsolve.errors import InputError
 from fpsolve.output.folder import STORED, SUMMARY, Folder
 from fpsolve.output.paraview import write_paraview
 from fpsolve.output.results import Results
-from fpsolve.output.summary import Record, as_json, summarise, tables
+from fpsolve.output.summary import Record, as_json, summarise
+from fpsolve.output.tables import Table, tables
 from fpsolve.parallel import Comm, on_root, one_thread
 from fpsolve.storage.checkpoints import Checkpoints
 from fpsolve.storage.store import CHECKPOINT, RESULTS, SET_ASIDE, Index, Store, read_index, tidy
@@ -30,10 +31,7 @@ log = logging.getLogger(__name__)
 PATIENCE = 60.0  # seconds; a run that has lasted longer shows each task's results when it ends
 
 
-type Tables = list[list[list[str]]]
-
-
-def run(request: Request, data: Data, comm: Comm, began: float) -> tuple[Record, Tables]:
+def run(request: Request, data: Data, comm: Comm, began: float) -> tuple[Record, list[Table]]:
     """The summary; and the tables to print, unless the run had finished already."""
     compiling = numba_events.TimingListener()
     with one_thread(), numba_events.install_listener("numba:compiler_lock", compiling):

@@ -7,7 +7,8 @@ from fpsolve.output.event_plots import event_figures
 from fpsolve.output.figures import as_png
 from fpsolve.output.plots import figures
 from fpsolve.output.results import Results
-from fpsolve.output.summary import tables, verdict
+from fpsolve.output.summary import verdict
+from fpsolve.output.tables import tables
 
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em; }
