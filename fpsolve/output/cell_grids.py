@@ -29,18 +29,21 @@ class LagrangeGrid:
     """
 
     def __init__(self, space: MeshSpace) -> None:
-        self._space, partition = space, space.partition
+        self._space = space
+        partition = space.partition
         self._element = lagrange(partition.dim, max(space.degree, partition.order), equispaced=True)
         self.nodes = self._element.nodes
         self._numbering = Numbering(partition, self._element, glued=False)
         cell_type = partition.plain[0].topology.cell_type
         order = np.argsort(dolfinx.io.utils.cell_perm_vtk(cell_type, self._element.size))
-        nodes, inverted = self._element.nodes, determinant(partition.cells.spans) < 0
-        mirrored = barycentric(nodes)[:, [0, *range(2, partition.dim + 1)]]  # vertices 0, 1 swap
-        twins = np.abs(mirrored[:, None] - nodes).sum(-1).argmin(1)
+        inverted = determinant(partition.cells.spans) < 0
+        mirrored = barycentric(self.nodes)[
+            :, [0, *range(2, partition.dim + 1)]
+        ]  # vertices 0, 1 swap
+        twins = np.abs(mirrored[:, None] - self.nodes).sum(-1).argmin(1)
         self._cells = self._numbering.cells[:, order]
         self._cells[inverted] = self._numbering.cells[inverted][:, twins[order]]
-        self._points = self._at_nodes(partition.cells.points(self._element.nodes))
+        self._points = self._at_nodes(partition.cells.points(self.nodes))
         self._neighbours = self._numbering.scatter(np.ones(self._cells.shape))
 
     def piece(self, density: Density) -> Piece:

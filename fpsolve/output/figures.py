@@ -16,13 +16,15 @@ def panels(
 ) -> tuple[Figure, Any]:
     """A figure, and its (rows, columns) axes. Each has at most that size, margins included."""
     scale = min(1, WIDTH / (width * columns))
-    width, height = scale * width, scale * height if bars else height
-    height += (1 - scale) * (TOP + BOTTOM) * bars
-    whole = width * columns, height * rows + BAR * bars
+    width *= scale
+    if bars:  # the panels are images, which shrink in height too
+        height = scale * height + (1 - scale) * (TOP + BOTTOM)
+    bar = BAR if bars else 0.0
+    whole = width * columns, height * rows + bar
     figure = Figure(whole)
     figure.subplots_adjust(
         LEFT / whole[0],
-        (BOTTOM + BAR * bars) / whole[1],
+        (BOTTOM + bar) / whole[1],
         1 - RIGHT / whole[0],
         1 - TOP / whole[1],
         (LEFT + RIGHT) / (width - LEFT - RIGHT),
@@ -36,6 +38,11 @@ def add_bar(figure: Figure, axes: Axes, drawn: ScalarMappable) -> None:
     place, height = axes.get_position(original=True), figure.get_figheight()
     bar = figure.add_axes((place.x0, 0.4 / height, place.width, 0.1 / height))
     figure.colorbar(drawn, bar, orientation="horizontal")
+
+
+def literal(label: str) -> str:
+    """For a legend, which would take what is between dollar signs for mathematics."""
+    return label.replace("$", r"\$")
 
 
 def as_png(figure: Figure) -> bytes:

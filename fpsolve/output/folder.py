@@ -102,8 +102,9 @@ class Folder:
         self._made = [each for each in wanted if not each.exists()]
         path.mkdir(parents=True, exist_ok=True)
         file = stack.enter_context(manifest.open("a"))
+        patience = PATIENCE if reuse else 0.0
         # Of two jobs that start at once, the second must not wait and then replace the first.
-        if not _lock(file.fileno(), PATIENCE * reuse) or (not reuse and manifest.stat().st_size):
+        if not _lock(file.fileno(), patience) or (not reuse and manifest.stat().st_size):
             raise InputError(f"--out: another job is writing to {path}. Name another folder.")
         if STORED not in self.ours():
             self.announce(STORED)
@@ -119,9 +120,8 @@ class Folder:
             ours = {name + end for name in names for end in ("", PARTIAL)}
         found = {file.relative_to(path).as_posix() for file in files}
         for name in sorted(found):
-            if (_may_be_ours(name) and name not in ours) or (
-                name in (PIECES, STORED) and not (path / name).is_dir()
-            ):
+            in_the_way = name in (PIECES, STORED) and not (path / name).is_dir()
+            if in_the_way or (_may_be_ours(name) and name not in ours):
                 raise InputError(
                     f"--out: {path / name} was not written by fpsolve. Name another folder."
                 )

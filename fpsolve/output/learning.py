@@ -54,7 +54,7 @@ def tables(found: Posterior | Generalization) -> list[list[list[str]]]:
 
 def verdict(found: Posterior | Generalization) -> list[str]:
     if isinstance(found, Posterior):
-        tempered = f", tempered by beta = {found.beta:g}," * (found.beta != 1)
+        tempered = f", tempered by beta = {found.beta:g}," if found.beta != 1 else ""
         return [
             f"The posterior from {found.size:,} row(s){tempered} has the log evidence "
             f"{found.log_evidence:.8g}, and an estimated error of {found.error_estimate:.1e}."

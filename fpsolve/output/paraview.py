@@ -16,7 +16,6 @@ from fpsolve.spaces.mesh_space import MeshSpace
 from fpsolve.spaces.product.field import ProductField
 from fpsolve.spaces.product.hexahedra import Hexahedra
 from fpsolve.spaces.product.space import ProductSpace
-from fpsolve.spaces.space import Space
 from fpsolve.tasks.marginals import Marginals
 from fpsolve.tasks.pictures import plane_values
 
@@ -26,8 +25,8 @@ type Views = Iterator[tuple[str, Callable[[], Piece]]]
 
 def write_paraview(results: Results, folder: Folder, comm: Comm) -> None:
     """Collective. `density.pvd` is the main view of the first task."""
-    grids, frames = _Grids(comm, results.has_particles), list[tuple[float, Views]]()
-    frames += [(frame.time or 0.0, grids.of_frame(frame)) for frame in results.transient]
+    grids = _Grids(comm, results.has_particles)
+    frames = [(frame.time or 0.0, grids.of_frame(frame)) for frame in results.transient]
     if results.steady:
         views = grids.of_frame(results.steady)
         named = ((f"steady_{name}".removesuffix("_density"), make) for name, make in views)
@@ -50,8 +49,8 @@ def write_paraview(results: Results, folder: Folder, comm: Comm) -> None:
 
 class _Grids:
     def __init__(self, comm: Comm, has_particles: bool) -> None:
-        self._comm, self._lagrange, self._hexahedra = comm, cache(LagrangeGrid), cache(Hexahedra)
-        self._has_particles = has_particles
+        self._comm, self._has_particles = comm, has_particles
+        self._lagrange, self._hexahedra = cache(LagrangeGrid), cache(Hexahedra)
 
     def on_root(self, make: Callable[..., Piece], *given: object) -> Callable[[], Piece]:
         """For one that every rank has whole."""
@@ -95,7 +94,7 @@ class _Grids:
 
         for first in range(0, dim, 2):
             axes = (first, first + 1) if first + 1 < dim else (first - 1, first)
-            yield name + f"_{_numbers(axes)}" * bool(first), self.on_root(plane, axes)
+            yield f"{name}_{_numbers(axes)}" if first else name, self.on_root(plane, axes)
         for number, n in enumerate(_meshes(space), 1):
             yield f"{name}_mesh_{number}", self.on_root(on_factor, n)
 
@@ -134,9 +133,8 @@ class _Grids:
             yield "histogram" if solid else f"marginal_{_numbers(axes)}", piece
 
 
-def _meshes(space: Space) -> list[int]:
+def _meshes(space: ProductSpace) -> list[int]:
     """The factors that the user gave as meshes."""
-    assert isinstance(space, ProductSpace)
     return [space.owners[part.axes[0]] for part in space.region.parts]
 
 

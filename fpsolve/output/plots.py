@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fpsolve.arrays import spread
-from fpsolve.output.figures import WIDTH, add_bar, panels
+from fpsolve.output.figures import WIDTH, add_bar, literal, panels
 from fpsolve.output.results import Frame, Results
 from fpsolve.tasks.density import Density
 from fpsolve.tasks.pictures import PICTURES, AnyPicture, curve, image
@@ -25,23 +25,22 @@ def figures(results: Results) -> list[tuple[str, Figure]]:
     if not shown:
         return []
     variables, validated = shown[0][1].variables, results.validation is not None
-    subject, found = "The particles' histogram" if results.alone else "The density", []
+    subject = "The particles' histogram" if results.alone else "The density"
+    found = []
     if len(variables) > 1:
-        caption = subject + " above the particles' histogram" * validated
-        others = variables[2] if len(variables) == 3 else "the other variables"
-        found.append(
-            (
-                caption + f", integrated over {others}" * (len(variables) > 2),
-                _images(shown, validated),
-            )
-        )
+        caption = f"{subject} above the particles' histogram" if validated else subject
+        if len(variables) > 2:
+            others = variables[2] if len(variables) == 3 else "the other variables"
+            caption += f", integrated over {others}"
+        found.append((caption, _images(shown, validated)))
     caption = subject if len(variables) == 1 else "Marginals"
-    found.append(
-        (caption + " (lines) and the particles' histogram (dots)" * validated, _marginals(shown))
-    )
+    if validated:
+        caption += " (lines) and the particles' histogram (dots)"
+    found.append((caption, _marginals(shown)))
     if len(variables) > 3:
         caption = f"Each pair of variables ({frames[-1].label})"
-        caption += ": the density below the diagonal, and the particles above" * validated
+        if validated:
+            caption += ": the density below the diagonal, and the particles above"
         found.append((caption, _pairs(*shown[-1])))
     densities = [each for each in results.densities if each.time is not None]
     if densities and densities[0].gibbs_distance is not None:
@@ -49,8 +48,11 @@ def figures(results: Results) -> list[tuple[str, Figure]]:
     if results.transient and (
         results.transient[0].record["absorbed"] or results.transient[-1].record["killed"]
     ):
-        caption = "What is left, and what was taken" + " (dots: the particles)" * validated
-        caption += "; the flux through each wall" * bool(densities and densities[0].flux)
+        caption = "What is left, and what was taken"
+        if validated:
+            caption += " (dots: the particles)"
+        if densities and densities[0].flux:
+            caption += "; the flux through each wall"
         found.append((caption, _ledger(results)))
     return found
 
@@ -87,7 +89,7 @@ def _pairs(frame: Frame, picture: AnyPicture) -> Figure:
 
 
 def _images(shown: list[tuple[Frame, AnyPicture]], validated: bool) -> Figure:
-    figure, grid = panels(3.6, 3.4, len(shown), 1 + validated, bars=True)
+    figure, grid = panels(3.6, 3.4, len(shown), 2 if validated else 1, bars=True)
     for column, (frame, picture) in zip(grid.T, shown, strict=True):
         highest = float(np.nanmax(picture.marginal(0, 1), initial=0)) or None
         drawn = image(picture, column[0], highest)
@@ -117,15 +119,9 @@ def _approach(densities: list[Density]) -> Figure:
     times = np.array([density.time for density in densities])
     distances = np.array([density.gibbs_distance for density in densities])
     errors = np.array([density.error_estimate for density in densities])
-    axes.plot(times, distances, "o-" if len(times) < 40 else "-", label="L1 distance from Gibbs")
-    axes.plot(
-        times,
-        errors,
-        ":",
-        marker="." if len(times) < 40 else "",
-        color="grey",
-        label="estimated error",
-    )
+    few = len(times) < 40
+    axes.plot(times, distances, "o-" if few else "-", label="L1 distance from Gibbs")
+    axes.plot(times, errors, ":", marker="." if few else "", color="grey", label="estimated error")
     wide = 0 < 30 * times[0] < times[-1] and times[len(times) // 2] < times[-1] / 3
     axes.set(xlabel="t", yscale="log", xscale="log" if wide else "linear")
     axes.legend(frameon=False)
@@ -136,30 +132,28 @@ def _ledger(results: Results) -> Figure:
     """For a wall that does not reinject, the flux is the density of the first-passage time."""
     main = [frame.record for frame in results.transient]
     records = [f.particles.record for f in results.transient if f.particles and f.density]
-    times, names = (
-        [f.time or 0.0 for f in results.transient],
-        list(main[0]["absorbed"])[:MOST_WALLS],
-    )
+    times = [frame.time or 0.0 for frame in results.transient]
+    names = list(main[0]["absorbed"])[:MOST_WALLS]
     flows = bool(names) and not results.alone
-    figure, (row,) = panels(5.5 if flows else 7, 3.2, 1 + flows)
+    figure, (row,) = panels(5.5 if flows else 7, 3.2, 2 if flows else 1)
+    lines: dict[str, Line2D] = {}
 
     def draw(label: str, pick: Callable[[dict[str, Any]], float]) -> Line2D:
         marker = "+" if len(times) < 10 else ""
         (line,) = row[0].plot(times, list(map(pick, main)), marker=marker)
         row[0].plot(times[: len(records)], list(map(pick, records)), ".", color=line.get_color())
-        lines[label.replace("$", r"\$")] = line
+        lines[literal(label)] = line
         return line
 
-    lines: dict[str, Line2D] = {}
     draw("mass", itemgetter("mass"))
     if main[-1]["killed"]:
         draw("killed", itemgetter("killed"))
     for name in names:
         line = draw(f"through {name}", lambda record, name=name: record["absorbed"][name])  # type: ignore[misc]
-        for axes in row[1:]:
+        if flows:
             fluxes = [each["flux"][name] for each in main]
-            axes.plot(times, fluxes, color=line.get_color(), marker=line.get_marker())
-            axes.set(xlabel="t", ylabel="flux")
+            row[1].plot(times, fluxes, color=line.get_color(), marker=line.get_marker())
+            row[1].set(xlabel="t", ylabel="flux")
     row[0].set(xlabel="t", ylim=(0, None))
     row[0].legend(lines.values(), lines, frameon=False)
     return figure

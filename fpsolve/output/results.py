@@ -31,10 +31,8 @@ class Particles:
 
     @classmethod
     def of(cls, snapshot: Snapshot, frame: "Frame", validator: Validator | None) -> "Particles":
-        names, density = (
-            ["flux", "mean_velocity"] if snapshot.time is None else TALLIES,
-            frame.density,
-        )
+        names = ["flux", "mean_velocity"] if snapshot.time is None else TALLIES
+        density = frame.density
         return cls(
             snapshot.run,
             {name: getattr(snapshot, name) for name in (*MOMENTS, *names)},
@@ -80,9 +78,8 @@ class KeptExits:
     @classmethod
     def of(cls, exits: Exits, test: Test | None) -> "KeptExits":
         names = "mean_time", "std_time", "splitting", "killed"
-        return cls(
-            exits.run, {name: getattr(exits, name) for name in names}, exits.first(SAMPLE), test
-        )
+        record = {name: getattr(exits, name) for name in names}
+        return cls(exits.run, record, exits.first(SAMPLE), test)
 
 
 @dataclass(eq=False)
@@ -92,9 +89,7 @@ class Results:
     events: dict[str, Event] = field(default_factory=dict)  # by the task's name
     exits: KeptExits | None = None
     studies: dict[str, Study] = field(default_factory=dict)
-    shortfalls: dict[str, str] = field(
-        default_factory=dict
-    )  # by the task that missed its tolerance
+    shortfalls: dict[str, str] = field(default_factory=dict)  # of the tolerance, by task
     alone: str = ""  # why there are only particles, if that is so
     seconds: dict[str, float] = field(default_factory=dict)
     interrupted: bool = False  # whether tasks remain
@@ -115,7 +110,8 @@ class Results:
     def validation(self) -> Validation | None:
         histograms = (frame.particles and frame.particles.histogram for frame in self.frames)
         tests = [histogram.test for histogram in histograms if histogram]
-        tests += [self.exits.test] if self.exits and self.exits.test else []
+        if self.exits and self.exits.test:
+            tests.append(self.exits.test)
         return Validation(tests) if tests else None
 
     @property

@@ -26,8 +26,9 @@ class Study:
         from fpsolve.output import coefficient, learning
 
         if isinstance(found, Coefficient):
-            shown = [coefficient.coefficient_table(found)], coefficient.coefficient_verdict(found)
-            return cls(found, coefficient.coefficient_record(found), *shown)
+            record = coefficient.coefficient_record(found)
+            table = coefficient.coefficient_table(found)
+            return cls(found, record, [table], coefficient.coefficient_verdict(found))
         return cls(found, learning.record(found), learning.tables(found), learning.verdict(found))
 
     def figures(self) -> list[tuple[str, "Figure"]]:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 FILES = "sweep.csv", "sweep.png", "report.html"
 NO_RESULTS = {"format", "ranks", "seconds", "runs", "histograms", "predictive", "curve", "tests"}
+USER_NAMED = "observables", "flux", "absorbed", "splitting"  # any key in these is a result
 # What is plotted, in the order in which it is looked for.
 PLOTTED = (
     r"(transient|steady)\.observables\..*",
@@ -57,16 +58,8 @@ def sweep_files(title: str, members: list[Member]) -> dict[str, bytes]:
         found = [["member", *members[0].values, "status", *shown, "folder", "message"]]
         for n, (member, own) in enumerate(zip(members, numbers, strict=True)):
             cells = ["" if own.get(name) is None else format(own[name], digits) for name in shown]
-            found.append(
-                [
-                    str(n),
-                    *member.values.values(),
-                    member.status,
-                    *cells,
-                    member.folder,
-                    member.message,
-                ]
-            )
+            leading = [str(n), *member.values.values(), member.status]
+            found.append([*leading, *cells, member.folder, member.message])
         return found
 
     text = io.StringIO()
@@ -77,7 +70,8 @@ def sweep_files(title: str, members: list[Member]) -> dict[str, bytes]:
         report.image("The sweep", picture),
         report.table(header, body[:MOST_ROWS]),
     ]
-    parts += [report.tag("p", f"The other members are in {FILES[0]}.")] * (len(body) > MOST_ROWS)
+    if len(body) > MOST_ROWS:
+        parts.append(report.tag("p", f"The other members are in {FILES[0]}."))
     contents = text.getvalue().encode(), picture, report.page(title, parts).encode()
     return dict(zip(FILES, contents, strict=True))
 
@@ -90,9 +84,7 @@ def _flattened(value: Any, path: str) -> Iterator[tuple[str, float | None]]:
             yield from _flattened(each, f"{path}.{n}")
     elif isinstance(value, dict):
         for name, each in value.items():
-            if name not in NO_RESULTS or path.endswith(
-                ("observables", "flux", "absorbed", "splitting")
-            ):
+            if name not in NO_RESULTS or path.endswith(USER_NAMED):
                 yield from _flattened(each, f"{path}.{name}" if path else name)
     elif value is None or type(value) in (int, float):
         yield path, value
@@ -117,6 +109,8 @@ def _plot(
     """Against the first key, with a line for each choice of the others."""
     from matplotlib.figure import Figure
 
+    from fpsolve.output.figures import literal
+
     first, *others = members[0].values
     typed = list(dict.fromkeys(member.values[first] for member in members))
     places = {text: x for text in typed if (x := _number(text)) is not None}
@@ -127,15 +121,16 @@ def _plot(
         choice = tuple(f"{key} = {shorten(member.values[key], 20)}" for key in others)
         lines.setdefault(choice, []).append((places[member.values[first]], n))
     across = min(3, len(names)) or 1
-    figure = Figure((3.7 * across, 3 * (math.ceil(len(names) / across) or 1)), layout="constrained")
+    down = math.ceil(len(names) / across) or 1
+    figure = Figure((3.7 * across, 3 * down), layout="constrained")
     if not names:
         figure.text(0.5, 0.5, "No member has results yet.", ha="center")
     for panel, name in enumerate(names, 1):
-        axes = figure.add_subplot(math.ceil(len(names) / across), across, panel)
+        axes = figure.add_subplot(down, across, panel)
         heights = [math.nan if (y := own.get(name)) is None else y for own in numbers]
         for choice, points in lines.items():
             points = sorted(points)
-            label = ", ".join(choice).replace("$", r"\$")
+            label = literal(", ".join(choice))
             axes.plot([x for x, _ in points], [heights[n] for _, n in points], ".-", label=label)
         axes.set(xscale=_scale([*places.values()]), yscale=_scale(heights))
         axes.set_xlabel(shorten(first, 40), parse_math=False)
