@@ -1,4 +1,4 @@
-"""Stored results, as users and a resumed run get them back."""
+"""Stored results, as users get them back."""
 
 import json
 import os
@@ -13,20 +13,18 @@ from mpi4py import MPI
 
 from fpsolve.batch import schema
 from fpsolve.batch.case import problem_of
+from fpsolve.batch.equation_tasks import TASKS
+from fpsolve.batch.stored import restore_task
 from fpsolve.batch.studies import STUDIES
 from fpsolve.errors import InputError
-from fpsolve.journal import Tree
 from fpsolve.output.folder import STORED, SUMMARY, SWEEP
 from fpsolve.output.results import Frame, Results
-from fpsolve.output.studies import Study
 from fpsolve.parallel import Comm, on_root, one_thread
 from fpsolve.problem.problem import Problem
-from fpsolve.storage import records
 from fpsolve.storage.checkpoints import PROGRESS
 from fpsolve.storage.store import CHECKPOINT, RESULTS, Index, Store, read_index
 from fpsolve.tasks.density import Series, Solution, SteadyState
 from fpsolve.tasks.events import Committor, Passage, Spectrum
-from fpsolve.tasks.setting import Setting
 from fpsolve.validation.chi_square import Validation
 
 if TYPE_CHECKING:
@@ -63,14 +61,15 @@ class StoredRun:
     learning_coefficient: "Coefficient | None" = None
 
     def __repr__(self) -> str:
-        tasks = [name for name, found in list(vars(self).items())[5:] if found is not None]
+        tasks = [name for name in (*TASKS, *STUDIES) if getattr(self, name) is not None]
         return f"<StoredRun {self.status}: {', '.join(tasks) or 'no density or study'}>"
 
 
 @one_thread()
 def load(out_dir: str | os.PathLike[str], *, comm: Comm | None = None) -> StoredRun:
     """The results in a run's folder, with no solve. An interrupted run gives its finished tasks."""
-    comm, folder = MPI.COMM_WORLD if comm is None else comm, Path(out_dir).absolute() / STORED
+    comm = MPI.COMM_WORLD if comm is None else comm
+    folder = Path(out_dir).absolute() / STORED
     index = on_root(comm, lambda: _index(folder))
     problem = problem_of(schema.check_keys(tomllib.loads(index["case"])), folder)
     store, results = Store(folder, index, comm), Results()
@@ -88,30 +87,6 @@ def load(out_dir: str | os.PathLike[str], *, comm: Comm | None = None) -> Stored
     summary = json.loads(index["summary"]) if "summary" in index else None
     status = summary["status"] if summary else "interrupted"
     return StoredRun(status, summary, problem, _particles(results), results.validation, **found)
-
-
-def pack_task(results: Results, name: str) -> Tree:
-    if name in STUDIES:
-        from fpsolve.storage.studies import pack_study  # most runs have none
-
-        found = pack_study(results.studies[name].found)
-    else:
-        found = records.pack(results, name)
-    return {"found": found, "shortfall": results.shortfalls.get(name)}
-
-
-def restore_task(
-    results: Results, name: str, tree: Tree, problem: Problem | None, comm: Comm
-) -> None:
-    if name in STUDIES:
-        from fpsolve.storage.studies import unpack_study
-
-        results.studies[name] = Study.of(unpack_study(name, tree["found"], problem, comm))
-    else:
-        assert problem is not None
-        records.restore(results, name, tree["found"], Setting.of(problem, comm))
-    if tree["shortfall"]:
-        results.shortfalls[name] = tree["shortfall"]
 
 
 def _index(folder: Path) -> Index:

@@ -12,9 +12,9 @@ from fpsolve.batch.case import Case, with_settings
 from fpsolve.batch.describe import describe
 from fpsolve.batch.info import versions
 from fpsolve.batch.inputs import Data, Identity
-from fpsolve.batch.load import pack_task, restore_task
 from fpsolve.batch.request import Request
 from fpsolve.batch.signals import must_stop
+from fpsolve.batch.stored import pack_task, restore_task
 from fpsolve.batch.work import tasks_of
 from fpsolve.errors import InputError
 from fpsolve.output.folder import STORED, SUMMARY, Folder
