@@ -39,7 +39,8 @@ class Case:
     """It has `tasks` on an equation, or `studies` of a model, or both."""
 
     def __init__(self, path: Path, data: Data, memory: str | None, comm: Comm) -> None:
-        self.path, self.comm, data = path, comm, copy_tables(data)
+        self.path, self.comm = path, comm
+        data = copy_tables(data)
         self.file = file = schema.check_keys(data)
         given = {name for name in (*TASKS, *STUDIES) if getattr(file, name) is not None}
         if not given:
@@ -161,11 +162,9 @@ def _initial(table: schema.Initial) -> Initial | None:
         case ["point"]:
             return Point(table.point)
         case ["density"]:
-            return (
-                table.density
-                if isinstance(table.density, str)
-                else repr(number(table.density, "initial.density"))
-            )
+            if isinstance(table.density, str):
+                return table.density
+            return repr(number(table.density, "initial.density"))
         case ["mean", "std"] | ["covariance", "mean"]:
             return Gaussian(**given)
     raise InputError(

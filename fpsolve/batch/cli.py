@@ -38,8 +38,6 @@ Settings = Annotated[
         "--set", metavar="KEY=VALUE", help="Override a key, as in equation.diffusion=0.1."
     ),
 ]
-
-
 Out = Annotated[Path | None, typer.Option(help="The output folder; by default CASE.out.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace an earlier run's files.")]
 Resume = Annotated[
@@ -190,10 +188,8 @@ def _request(
 ) -> Request:
     """From here on, a signal or the walltime stops the job in good order."""
     try:
-        limit, every = (
-            None if text is None else parse_duration(text, key)
-            for text, key in ((walltime, "--walltime"), (interval, "--checkpoint-every"))
-        )
+        limit = None if walltime is None else parse_duration(walltime, "--walltime")
+        every = None if interval is None else parse_duration(interval, "--checkpoint-every")
     except InputError as error:
         raise typer.BadParameter(str(error)) from None
     supervise(limit)

@@ -19,14 +19,13 @@ class _Reporter(logging.Handler):
 
     def __init__(self, bar: Progress) -> None:
         super().__init__()
-        self._bar, self._task, self._stage = bar, bar.add_task("checking", total=None), "checking"
+        self._bar, self._stage = bar, "checking"
+        self._task = bar.add_task(self._stage, total=None)
         self._began = self._last = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._stage, fraction = (
-            getattr(record, "stage", self._stage),
-            getattr(record, "fraction", None),
-        )
+        self._stage = getattr(record, "stage", self._stage)
+        fraction = getattr(record, "fraction", None)
         text, now = f"{self._stage}: {record.getMessage()}", time.monotonic()
         if fraction is None:
             self._bar.remove_task(self._task)

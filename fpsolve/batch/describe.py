@@ -15,109 +15,133 @@ from fpsolve.meshing.box import face_names
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.initial import Normal
+from fpsolve.problem.problem import Problem
 from fpsolve.tasks.setting import Setting
 
+GRADIENT_FLOW = "dq/dt = div(q grad E) + D lap q"
 GENERAL = "dX = b dt + sqrt(2 D) dW (Ito), so dq/dt = -div(b q) + sum_ij d_i d_j (D_ij q)"
 MOST_SHOWN = 27  # all that six dimensions have
 LARGEST_SHOWN = 1500  # operations in a formula that is written out
+LONGEST_TEXT = 2000
+
+type Lines = dict[str, str]  # by their titles; an empty one is left out
 
 
 def describe(case: Case, symbolic: bool) -> str:
     """Writing out the drift needs SymPy, which is slow to import."""
     lines = _model(case.file) if case.file.model else {}
     if case.tasks is not None:
-        lines |= _equation(case.tasks, symbolic, lines.get("energy E"))
+        setting, problem = case.tasks.setting, case.tasks.problem
+        lines |= _equation(setting, problem, symbolic, lines.get("energy E"))
+        lines |= _domain(setting) | _walls(setting, problem) | _tasks(case.tasks)
     for name in case.studies:
         keys = getattr(case.file, name).given()
-        lines[name] = shorten(", ".join(f"{key} {value}" for key, value in keys.items()), 2000)
+        lines[name] = _cut(", ".join(f"{key} {value}" for key, value in keys.items()))
     if "posterior" in case.studies:
         lines["posterior"] = "the evidence, moments, WAIC, WBIC and the predictive distribution"
     return "\n".join(f"{title:<13} {text}" for title, text in lines.items() if text)
 
 
-def _model(file: CaseFile) -> dict[str, str]:
+def _model(file: CaseFile) -> Lines:
     assert file.model is not None
     given = {"prior": "flat"} | file.model.given()
-    lines = {key: shorten(str(value), 2000) for key, value in sorted(given.items(), reverse=True)}
+    lines = {key: _cut(value) for key, value in sorted(given.items(), reverse=True)}
     return lines | {"energy E": "-beta * (the sum of the rows' log likelihoods) - log prior"}
 
 
-def _equation(case: EquationTasks, symbolic: bool, energy: str | None) -> dict[str, str]:
-    setting, equation = case.setting, case.setting.equation
-    problem, diffusion = case.problem, equation.isotropic
+def _equation(setting: Setting, problem: Problem, symbolic: bool, energy: str | None) -> Lines:
+    """`energy` stands for a model's, which is not typed."""
+    equation = setting.equation
     plain = equation.descends and equation.kT is None and not equation.kills
-    lines = {
-        "equation": "dq/dt = div(q grad E) + D lap q"
-        if plain
-        else GENERAL + " - k q" * equation.kills,
+    general = f"{GENERAL} - k q" if equation.kills else GENERAL
+    has_energy = plain or equation.energy.constant != 0
+    return {
+        "equation": GRADIENT_FLOW if plain else general,
         "variables": ", ".join(equation.variables),
         "parameters": ", ".join(f"{name} = {x:.12g}" for name, x in equation.parameters.items()),
-        "energy E": (energy or shorten(str(problem.energy), 2000))
-        * (plain or equation.energy.constant != 0),
+        "energy E": (energy or _cut(problem.energy)) if has_energy else "",
         "kT": f"{equation.kT:.12g}" if equation.kT else "",
         **(_derived(equation) if symbolic else {}),
-        "diffusion D": f"{diffusion:.12g}" if diffusion else "",
-        "killing k": shorten(str(problem.killing), 2000) * equation.kills,
-        "flow": "driven in time"
-        if equation.timed
-        else "reversible"
-        if equation.landscape
-        else "irreversible",
+        "diffusion D": f"{equation.isotropic:.12g}" if equation.isotropic else "",
+        "killing k": _cut(problem.killing) if equation.kills else "",
+        "flow": _flow(equation),
     }
-    lines |= _domain(setting)
-    lines["periodic"] = ", ".join(equation.variables[axis] for axis in setting.region.periodic)
+
+
+def _flow(equation: Equation) -> str:
+    if equation.timed:
+        return "driven in time"
+    return "reversible" if equation.landscape else "irreversible"
+
+
+def _walls(setting: Setting, problem: Problem) -> Lines:
+    equation, region = setting.equation, setting.region
+    lines = {"periodic": ", ".join(equation.variables[axis] for axis in region.periodic)}
     for wall in equation.walls:
         given = (problem.boundary or {})[wall.name]
         facts = [wall.kind, *(f"{key} {given[key]}" for key in ("where", "rate") if key in given)]
-        facts += [f"reinjects at {place(wall.reinject)}"] if wall.reinject is not None else []
-        facets = sum(len(part.mesh.facet_groups[wall.key]) for part in setting.region.meshes)
-        facts += [f"{facets} facet(s)"] * bool(facets)
-        lines[f"wall {wall.name}"] = shorten(", ".join(facts), 2000)
+        if wall.reinject is not None:
+            facts.append(f"reinjects at {place(wall.reinject)}")
+        if facets := sum(len(part.mesh.facet_groups[wall.key]) for part in region.meshes):
+            facts.append(f"{facets} facet(s)")
+        lines[f"wall {wall.name}"] = _cut(", ".join(facts))
     lines["other walls" if equation.walls else "walls"] = "reflecting"
-    if case.times is not None or case.passage:
-        start = setting.start
-        if isinstance(start, Normal):
-            lines["initial"] = f"a Gaussian around {place(start.mean)}"
-        elif isinstance(start, Formula):
-            lines["initial"] = (
-                f"a density in proportion to {shorten(str(case.problem.initial), 2000)}"
-            )
-        else:
-            lines["initial"] = f"a point mass at {place(start)}"
-    if case.times is not None:
-        lines["transient"] = (
-            f"{len(case.times)} time(s), from {case.times[0]:g} to {case.times[-1]:g}"
-        )
-    lines["steady"] = (
-        "solved" + ", and compared with the Gibbs density" * bool(equation.gibbs)
-    ) * case.steady
-    lines["spectrum"] = f"the {case.spectrum} slowest rate(s)" * bool(case.spectrum)
-    lines["passage"] = "the time to leave, and the way" * case.passage
-    if case.committor:
-        lines["committor"] = shorten("from {a} to {b}".format(**case.committor), 2000)
-    lines["tolerance"] = f"{case.numerics.tolerance:g}"
-    if case.alone:
-        lines["steady"] = "particles, until they have mixed" * case.steady
-        lines["tolerance"] = f"none: there is no density, since {case.alone}"
-    if case.particles:
-        lines["particles"] = f"{case.particles[0].count:,}, with {case.particles[0].scheme} steps"
     return lines
 
 
-def _domain(setting: Setting) -> dict[str, str]:
+def _initial(setting: Setting, problem: Problem) -> str:
+    start = setting.start
+    if isinstance(start, Normal):
+        return f"a Gaussian around {place(start.mean)}"
+    if isinstance(start, Formula):
+        return f"a density in proportion to {_cut(problem.initial)}"
+    return f"a point mass at {place(start)}"
+
+
+def _tasks(case: EquationTasks) -> Lines:
+    lines, times = {}, case.times
+    if times is not None or case.passage:
+        lines["initial"] = _initial(case.setting, case.problem)
+    if times is not None:
+        lines["transient"] = f"{len(times)} time(s), from {times[0]:g} to {times[-1]:g}"
+    if case.steady and case.alone:
+        lines["steady"] = "particles, until they have mixed"
+    elif case.steady:
+        gibbs = case.setting.equation.gibbs
+        lines["steady"] = "solved, and compared with the Gibbs density" if gibbs else "solved"
+    if case.spectrum:
+        lines["spectrum"] = f"the {case.spectrum} slowest rate(s)"
+    if case.passage:
+        lines["passage"] = "the time to leave, and the way"
+    if case.committor:
+        lines["committor"] = _cut("from {a} to {b}".format(**case.committor))
+    if case.alone:
+        lines["tolerance"] = f"none: there is no density, since {case.alone}"
+    else:
+        lines["tolerance"] = f"{case.numerics.tolerance:g}"
+    if case.particles:
+        simulator = case.particles[0]
+        lines["particles"] = f"{simulator.count:,}, with {simulator.scheme} steps"
+    return lines
+
+
+def _domain(setting: Setting) -> Lines:
     equation, region = setting.equation, setting.region
     names, keys = face_names(equation.variables), {wall.key for wall in equation.walls}
 
     def extent(axes: Sequence[int]) -> str:
-        return shorten(" x ".join(f"[{a:.6g}, {b:.6g}]" for a, b in region.ends[list(axes)]), 2000)
+        return _cut(" x ".join(f"[{a:.6g}, {b:.6g}]" for a, b in region.ends[list(axes)]))
 
     def of(axes: Sequence[int]) -> str:
-        return f" for {', '.join(equation.variables[axis] for axis in axes)}" * bool(region.parts)
+        variables = ", ".join(equation.variables[axis] for axis in axes)
+        return f" for {variables}" if region.parts else ""
 
     factors, cell_groups = [], []
     boundaries = [names[2 * axis + end] for axis, end in region.faces]
     for axes, mesh in region.meshes:
-        kind = "curved " * (mesh.order > 1) + ("intervals", "triangles", "tetrahedra")[mesh.dim - 1]
+        kind = ("intervals", "triangles", "tetrahedra")[mesh.dim - 1]
+        if mesh.order > 1:
+            kind = f"curved {kind}"
         factors.append(
             f"{len(mesh.cells):,} {kind} in {mesh.pieces} piece(s), within {extent(axes)}{of(axes)}"
         )
@@ -134,7 +158,7 @@ def _domain(setting: Setting) -> dict[str, str]:
     }
 
 
-def _derived(equation: Equation) -> dict[str, str]:
+def _derived(equation: Equation) -> Lines:
     """b and D, as all the conventions leave them."""
     names = equation.variables
     formulas = {f"drift b_{name}": each for name, each in zip(names, equation.drift, strict=True)}
@@ -144,7 +168,9 @@ def _derived(equation: Equation) -> dict[str, str]:
     found = {
         title: _written(formula, names) for title, formula in list(formulas.items())[:MOST_SHOWN]
     }
-    return found | {"and": f"{len(formulas) - len(found)} more" * (len(found) < len(formulas))}
+    if len(formulas) > MOST_SHOWN:
+        found["and"] = f"{len(formulas) - MOST_SHOWN} more"
+    return found
 
 
 def _written(formula: Formula, variables: tuple[str, ...]) -> str:
@@ -190,4 +216,8 @@ def _written(formula: Formula, variables: tuple[str, ...]) -> str:
         )
     except (TypeError, ValueError, RecursionError):  # SymPy balks at NaN in a branch never taken
         return "too intricate to show"
-    return shorten(str(expression).replace("**", "^"), 2000)
+    return _cut(str(expression).replace("**", "^"))
+
+
+def _cut(shown: object) -> str:
+    return shorten(str(shown), LONGEST_TEXT)

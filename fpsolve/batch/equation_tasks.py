@@ -56,10 +56,8 @@ class EquationTasks:
         if self.times is not None and setting.region.is_product and not self.alone:
             transient_jobs(setting, self.times, {}, self.numerics, on_product=True)
         self.spectrum = check_spectrum(setting, **file.spectrum.given()) if file.spectrum else 0
-        self.passage, self.committor = (
-            file.passage is not None,
-            file.committor.given() if file.committor else {},
-        )
+        self.passage = file.passage is not None
+        self.committor = file.committor.given() if file.committor else {}
         if self.passage:
             check_passage(setting)
         if self.committor:

@@ -16,9 +16,8 @@ VECTOR_INSTRUCTIONS = ("sse4.2", "avx", "avx2", "fma", "avx512f", "neon", "sve")
 
 
 def versions() -> dict[str, str]:
-    return {name: version(name) for name in LIBRARIES.split()} | {
-        "python": platform.python_version()
-    }
+    libraries = {name: version(name) for name in LIBRARIES.split()}
+    return libraries | {"python": platform.python_version()}
 
 
 def information(comm: Comm) -> str:

@@ -61,7 +61,9 @@ class Identity:
     @classmethod
     def of(cls, data: Data, folder: Path) -> "Identity":
         """A file that cannot be read is left out, for its reader to say why."""
-        data, hashes, sources = copy_tables(data), dict[str, str](), dict[str, Path]()
+        data = copy_tables(data)
+        hashes: dict[str, str] = {}
+        sources: dict[str, Path] = {}
         for table, key in file_keys(data):
             files = [Path(os.path.abspath(each)) for each in _with_companions(folder / table[key])]
             with suppress(OSError, ValueError):
@@ -73,9 +75,8 @@ class Identity:
                 hashes |= {copies[file]: own[file] for file in own}
                 sources |= {copies[file]: file for file in own}
         leaves = repr(sorted(_leaves(data), key=itemgetter(0)))
-        return cls(
-            tomli_w.dumps(data), hashlib.sha256(leaves.encode()).hexdigest(), hashes, sources
-        )
+        digest = hashlib.sha256(leaves.encode()).hexdigest()
+        return cls(tomli_w.dumps(data), digest, hashes, sources)
 
     def change_from(self, case: str) -> str | None:
         """In words, the first difference from an earlier one's case."""
@@ -140,7 +141,8 @@ def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict) and value:
         for name, each in value.items():
             yield from _leaves(each, f"{key}.{name}" if key else name)
-        yield from [(f"the order of {key}", list(value))] * (key in ORDERED)
+        if key in ORDERED:
+            yield f"the order of {key}", list(value)
     else:
         yield key, _as_floats(value)
 

@@ -8,11 +8,13 @@ from collections.abc import Callable
 
 from mpi4py import MPI
 
+from fpsolve.batch.request import EXIT
 from fpsolve.compiling.store import writable_folder
 from fpsolve.errors import InputError, SolverError
 from fpsolve.parallel import Comm
 
-FAULT, BAD_INPUT = 1, 2
+FAULT, BAD_INPUT = EXIT["failed"], EXIT["refused"]
+CTRL_C = 130  # as a shell reports SIGINT
 PATIENCE = 20.0  # seconds for the other ranks to meet an expected failure too
 
 
@@ -32,7 +34,7 @@ def guarded(job: Callable[[Comm], int], subject: str) -> int:
             aside.Barrier()  # the launcher may kill rank 0 once another has left
             return status
     except KeyboardInterrupt:
-        status = 130
+        status = CTRL_C
     except BaseException:
         traceback.print_exc()
         status = FAULT

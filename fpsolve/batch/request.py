@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-# "failed" and "refused" are statuses of a sweep's members alone.
+# "failed" and "refused" are in no summary: only a sweep records them, for its members.
 EXIT = {
     "ok": 0,
     "failed": 1,

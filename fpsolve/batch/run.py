@@ -40,9 +40,8 @@ def run(request: Request, data: Data, comm: Comm, began: float) -> tuple[Record,
         if summary := on_root(comm, lambda: _earlier(request, identity))[0]:
             return summary, []
         case = Case(request.case, data, request.memory, comm)
-        with Folder.claimed(
-            request.out, request.force or request.resume, case.path, comm
-        ) as folder:
+        reuse = request.force or request.resume
+        with Folder.claimed(request.out, reuse, case.path, comm) as folder:
             # Again, since another job may have had the folder in between.
             summary, index = on_root(comm, lambda: _earlier(request, identity))
             if summary:
@@ -96,6 +95,7 @@ class _Session:
         store.index["runs"].append({"ranks": case.comm.size, "versions": versions()})
         self.results = Results(seconds=store.index["seconds"], interrupted=True)
         self._stage, self._counted = "checks", (began, 0.0)
+        self._displaced = False  # on rank 0, whether another run's checkpoint has been set aside
         self._checkpoints = Checkpoints(store, must_stop, request.interval, self._count_time)
 
     def run(self) -> Record:
@@ -135,7 +135,9 @@ class _Session:
         stored = self._store.folder
         if self._displaced:
             (stored / SET_ASIDE).replace(stored / CHECKPOINT)
-        tidy(stored, *[CHECKPOINT] * (not self._displaced))
+            tidy(stored)
+        else:
+            tidy(stored, CHECKPOINT)
         self._folder.withdraw()
 
     def _work(self) -> None:

@@ -18,12 +18,14 @@ from fpsolve.errors import InputError, shorten
 INTERRUPTED = EXIT["interrupted"]
 STOPS = {signal.SIGTERM, signal.SIGUSR1, signal.SIGINT}
 GRACE = 17.0  # seconds, which leaves the launcher three of the twenty that are promised
+FOREVER = 1e9  # seconds, as a timeout that the system still takes
 PR_SET_PDEATHSIG = 1
 
 
 def parse_duration(text: str, key: str) -> float:
     """Seconds. A bare number is refused, since it would be minutes to Slurm and seconds to PBS."""
-    number, text = r"(\d+(?:\.\d+)?)", text.strip().lower()
+    number = r"(\d+(?:\.\d+)?)"
+    text = text.strip().lower()
     if found := re.fullmatch(rf"{number} ?([smhd])", text):
         return float(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]]
     if found := re.fullmatch(rf"(?:(?:(\d+)-)?(\d+):)?(\d+):{number}", text):
@@ -53,7 +55,8 @@ def supervise(walltime: float | None) -> None:
 
 
 def _watch(child: int, walltime: float | None) -> int:
-    deadline, asked = time.monotonic() + (1e9 if walltime is None else min(walltime, 1e9)), None
+    deadline = time.monotonic() + (FOREVER if walltime is None else min(walltime, FOREVER))
+    asked = None
     while True:
         got = signal.sigtimedwait({*STOPS, signal.SIGCHLD}, max(deadline - time.monotonic(), 0))
         now, number = time.monotonic(), got and got.si_signo

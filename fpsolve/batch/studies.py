@@ -27,11 +27,9 @@ def check_studies(
     from fpsolve.tasks.generalization import check_generalization, generalization
     from fpsolve.tasks.posterior import check_posterior, posterior
 
-    model, found = (
-        problem if isinstance(problem, Model) else None,
-        dict[str, Callable[[], "Found"]](),
-    )
-    for name in STUDIES[:2]:
+    model = problem if isinstance(problem, Model) else None
+    found: dict[str, Callable[[], Found]] = {}
+    for name in ("posterior", "generalization"):
         if model is None and getattr(file, name) is not None:
             raise InputError(f"{name}: it needs a [model], in place of [equation] and [domain].")
     if model and file.posterior:
@@ -39,9 +37,11 @@ def check_studies(
         check_posterior(model, **keys, comm=comm)
         found["posterior"] = partial(posterior, model, **keys, comm=comm)
     if model and file.generalization:
-        check_generalization(model, **(keys := file.generalization.given()))
+        keys = file.generalization.given()
+        check_generalization(model, **keys)
         found["generalization"] = partial(generalization, model, **keys, comm=comm)
     if file.learning_coefficient:
-        check_coefficient(model, **(keys := file.learning_coefficient.given()))
+        keys = file.learning_coefficient.given()
+        check_coefficient(model, **keys)
         found["learning_coefficient"] = partial(learning_coefficient, model, **keys, comm=comm)
     return found

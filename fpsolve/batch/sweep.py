@@ -44,7 +44,9 @@ def run_sweep(
     groups = max(1, min(comm.size // (ranks_each or 1), len(waiting)))
     number = comm.rank * groups // comm.size
     group = MPI.Intracomm(comm.Split(number))
-    memory, aside, statuses = shared_memory(comm, group, request.memory), group.Dup(), []
+    memory = shared_memory(comm, group, request.memory)
+    aside = group.Dup()
+    statuses: list[str] = []
     for member in waiting[number::groups]:
         stopped = "interrupted" in statuses or group.allreduce(must_stop(), MPI.LOR)
         statuses.append("interrupted" if stopped else sweep.run(member, memory, group, aside))
@@ -121,10 +123,8 @@ class _Sweep:
         """Its status. `aside` is for a failure, which may cut across the group's messages."""
         note, message = on_root(group, lambda: self._note(number)), ""
         # Until a member has finished, its folder may still hold that of a replaced plan.
-        stale, deaths = (
-            note.get("stale", self._folder(number).exists() and not note),
-            note.get("deaths", 0),
-        )
+        stale = note.get("stale", self._folder(number).exists() and not note)
+        deaths = note.get("deaths", 0)
         request = replace(
             self._request,
             out=self._folder(number),
@@ -135,15 +135,15 @@ class _Sweep:
         trying = {"plan": self._mark, "status": "interrupted", "stale": stale}
         on_root(group, lambda: self._write_note(number, trying | {"deaths": deaths + 1}))
         try:
-            if change := on_root(
-                group, lambda: self._first_identity().change_from(self._identity.case)
-            ):
+            change = on_root(group, lambda: self._first_identity().change_from(self._identity.case))
+            if change:
                 raise InputError(f"{change} since the sweep began.")
             status = run(request, self._data, group, time.perf_counter())[0]["status"]
         except Exception as error:
             if not all_arrive(aside):  # the others wait for this rank, so the job must end
                 raise
-            status, message = "refused" if isinstance(error, InputError) else "failed", str(error)
+            status = "refused" if isinstance(error, InputError) else "failed"
+            message = str(error)
             if not isinstance(error, InputError | SolverError | OSError):
                 traceback.print_exc()
         if group.rank == 0:

@@ -48,24 +48,21 @@ def _study(name: str, study: Callable[[], "Found"], results: Results) -> None:
 
 class _Work:
     def __init__(self, case: EquationTasks, results: Results) -> None:
-        self._case, self._results, results.alone = case, results, case.alone
+        self._case, self._results = case, results
+        results.alone = case.alone
 
     def tasks(self) -> dict[str, Callable[[], None]]:
-        case, timed = self._case, self._case.times is not None
-        probes = case.probes
+        case = self._case
+        timed = case.times is not None
+
+        def event(task: Callable[..., Events], **keys: object) -> Callable[[str], None]:
+            return partial(self._event, partial(task, **keys))
+
         solves: list[tuple[str, object, Callable[..., None]]] = [
             # First, since it may show that the particles are out of reach.
-            ("passage", case.passage, partial(self._event, partial(first_passage, probes=probes))),
-            (
-                "spectrum",
-                case.spectrum,
-                partial(self._event, partial(spectrum, count=case.spectrum)),
-            ),
-            (
-                "committor",
-                case.committor,
-                partial(self._event, partial(committor, **case.committor, probes=probes)),
-            ),
+            ("passage", case.passage, event(first_passage, probes=case.probes)),
+            ("spectrum", case.spectrum, event(spectrum, count=case.spectrum)),
+            ("committor", case.committor, event(committor, **case.committor, probes=case.probes)),
             ("transient", timed, self._transient),
             ("steady", case.steady, self._steady),
         ]
@@ -91,7 +88,7 @@ class _Work:
     def _event(self, task: Callable[..., Events], name: str) -> None:
         found = self._solve(name, task)
         if isinstance(found, Passage) and self._case.particles:
-            Chase(self._case.particles[0], found)
+            Chase(self._case.particles[0], found)  # refuses particles that are out of reach
         self._results.events[name] = Event(found, event_pictures(found))
 
     def _transient(self, name: str) -> None:
@@ -113,7 +110,8 @@ class _Work:
 
     def _follow_to_exits(self) -> None:
         assert self._case.particles
-        (simulator, validator), event = self._case.particles, self._results.events.get("passage")
+        simulator, validator = self._case.particles
+        event = self._results.events.get("passage")
         passage = event.found if event and isinstance(event.found, Passage) else None
         exits = Chase(simulator, passage).run()
         test = validator.exits(passage, exits) if passage and validator else None
