@@ -64,7 +64,8 @@ def _cool(
 
     Faint arms of the density are strong when it is warm, so a warmer mixture stays as a `guard`.
     """
-    dim, settled, history = target.chart.dim, 0, []
+    dim = target.chart.dim
+    settled, history = 0, []
     for _ in range(MOST_STAGES):
         history.append((power, mixture))
         guard = next((old for warmth, old in reversed(history) if warmth < WARM * power), guard)
@@ -79,7 +80,8 @@ def _cool(
         weights = _normalised(logs + SOFT * power * gain)
         uneven = weights.max() * count > 4 * 1.15**dim
         poor = power > 0 and (uneven or 1 / (weights @ weights) < 0.75 * 0.93**dim * count)
-        settled += power == 1
+        if power == 1:
+            settled += 1
         if power == 1 and (settled > 8 or (settled > 1 and not poor)):
             break
         if poor and len(mixture) < MOST_PARTS:

@@ -50,7 +50,8 @@ class Fit:
 
 
 def fit(log_n: Floats, slopes: Slopes, dim: int) -> Fit:
-    depth, (means, slope, covariance) = log_n - log_n[0], slopes
+    depth = log_n - log_n[0]
+    means, slope, covariance = slopes
     # Where no curve of the family fits, the errors grow until one does.
     misfit = _weigh(depth, means, slope, covariance, dim)[-1]
     chances, centres, spreads, fitted, _ = _weigh(
@@ -61,10 +62,9 @@ def fit(log_n: Floats, slopes: Slopes, dim: int) -> Fit:
     spreads = np.hypot(spreads, SAMPLER_BIAS * value) + 1e-9
 
     def surplus(width: float) -> float:
-        inside = ndtr((value + width - centres) / spreads) - ndtr(
-            (value - width - centres) / spreads
-        )
-        return float((chances * inside).sum()) - CONFIDENCE
+        upper = ndtr((value + width - centres) / spreads)
+        lower = ndtr((value - width - centres) / spreads)
+        return float((chances * (upper - lower)).sum()) - CONFIDENCE
 
     widest = np.abs(centres - value).max() + 4 * spreads.max()
     columns = np.array([means @ log_n, slope, np.sqrt(np.diag(covariance)), fitted])

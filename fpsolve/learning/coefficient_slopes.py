@@ -30,8 +30,8 @@ def measured(log_n: Floats, bridges: list[Bridge], runs: list[Descent]) -> Slope
     shares = np.exp(log_z - log_z.max(0))
     shares /= shares.sum(0)
     crowding = float((shares**2).sum(0).mean())
-    levels = Slopes(np.eye(len(depth)), (shares * slopes).sum(0), slopes)
-    found = [_pooled(levels, depth, LEVEL_SPANS, crowding)]
+    levels, values = np.eye(len(depth)), (shares * slopes).sum(0)
+    found = [_pooled(levels, values, slopes, depth, LEVEL_SPANS, crowding)]
 
     crossed = np.minimum(ups.mean(0), downs.mean(0)) > LEAST_CHANCE  # false for NaN
     # Newton's method feels rounding sooner than K does, and then fails more often one way.
@@ -44,9 +44,9 @@ def measured(log_n: Floats, bridges: list[Bridge], runs: list[Descent]) -> Slope
         values = -(guess + np.log(up / down)) / lengths
         each = (downs / down - ups / up) / lengths  # to first order, and up to a constant
         windows = np.array([_trapezoid(depth, i, j) for i, j in zip(lower, upper, strict=True)])
-        found.append(_pooled(Slopes(windows, values, each), depth[lower], BRIDGE_SPANS, crowding))
-    means, values, covariances = zip(*found, strict=True)
-    return Slopes(np.vstack(means), np.concatenate(values), block_diag(*covariances))
+        found.append(_pooled(windows, values, each, depth[lower], BRIDGE_SPANS, crowding))
+    means, pooled, covariances = zip(*found, strict=True)
+    return Slopes(np.vstack(means), np.concatenate(pooled), block_diag(*covariances))
 
 
 def _trapezoid(depth: Floats, lower: int, upper: int) -> Floats:
@@ -56,9 +56,10 @@ def _trapezoid(depth: Floats, lower: int, upper: int) -> Floats:
     return weights / weights.sum()
 
 
-def _pooled(raw: Slopes, starts: Floats, spans: int, crowding: float) -> Slopes:
-    """Averages over spans that lengthen with the depth. `raw` has each population's own values."""
-    windows, values, each = raw
+def _pooled(
+    windows: Floats, values: Floats, each: Floats, starts: Floats, spans: int, crowding: float
+) -> Slopes:
+    """Averages over spans that lengthen with the depth. `each` has each population's own values."""
     edges = np.linspace(FIRST_DEPTH**0.5, max(starts[-1], FIRST_DEPTH) ** 0.5, spans + 1)[:-1] ** 2
     members = np.searchsorted(edges, starts, side="right") - 1 == np.arange(spans)[:, None]
     members = members[members.any(1)]

@@ -56,7 +56,8 @@ def sum_of_squares(truth: Truth, region: Surface) -> Surface:
 def require_equivalent(truth: Truth, surface: Surface, ladder: Ladder) -> None:
     """Where the scouts went, K itself must have fallen in step with the sum of squares."""
     ratios = []
-    for points in ladder.samples[len(ladder.samples) > 8 :: 2]:
+    first = 1 if len(ladder.samples) > 8 else 0
+    for points in ladder.samples[first::2]:
         if np.median(squares := surface.values(points.T)) < SMALLEST:
             break
         ratios.append(np.median(truth.divergence(points) / np.maximum(squares, SMALLEST**2)))

@@ -77,9 +77,8 @@ def _match(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
     """Each name's column: spelled the same, or else but for case, a unit, spaces and hyphens."""
 
     def plain(name: str) -> str:
-        return re.sub(
-            r"[\s_-]+", "_", re.sub(r"\s*[(\[].*[)\]]\W*$", "", name).strip(" :*")
-        ).lower()
+        without_unit = re.sub(r"\s*[(\[].*[)\]]\W*$", "", name).strip(" :*")
+        return re.sub(r"[\s_-]+", "_", without_unit).lower()
 
     columns: list[int] = []
     for name in wanted:
@@ -109,7 +108,7 @@ def _require_outcomes(rows: Floats, likelihood: Likelihood, where: Where) -> Non
         if not inside.all():
             raise InputError(
                 f"{where(int(inside.argmin()), column)}: {values[inside.argmin()]:g} is not among "
-                f"the outcomes that model.outcomes allows. Mend the row, or widen them."
+                "the outcomes that model.outcomes allows. Mend the row, or widen them."
             )
 
 

@@ -12,13 +12,15 @@ from fpsolve.learning.truth import Truth
 
 TRIALS = 200_000  # for the bound on the ratio of the density to the mixture
 MOST_REJECTIONS = 300  # for each row
+AT_ONCE = 1000  # rows whose discrete outcomes are drawn together
 
 
 class Source:
     """A regression and discrete outcomes are drawn directly, and other densities by rejection."""
 
     def __init__(self, truth: Truth) -> None:
-        self._truth, likelihood = truth, truth.likelihood
+        self._truth = truth
+        likelihood = truth.likelihood
         if likelihood.regression or likelihood.levels is not None:
             return
         chart = Chart(np.vstack([*(law.ends for law in truth.laws), likelihood.ends]))
@@ -49,8 +51,8 @@ class Source:
             rows[:, -1] = mean + noise * generator.standard_normal(count)
             return rows
         assert likelihood.levels is not None
-        for start in range(0, count, 1000):
-            part = rows[start : start + 1000]
+        for start in range(0, count, AT_ONCE):
+            part = rows[start : start + AT_ONCE]
             choices = joined(part[:, : len(truth.laws)], likelihood.levels)
             sums = np.exp(log_densities(likelihood, truth.point, choices)).cumsum(1)
             chosen = (sums < generator.random((len(part), 1)) * sums[:, -1:]).sum(1)

@@ -41,7 +41,8 @@ class Nodes:
 class Experiment:
     def __init__(self, truth: Truth, source: Source, prior: Prior, beta: float, size: int) -> None:
         self._truth, self._source, self._prior = truth, source, prior
-        self._beta, self.size, log = beta, size, truth.likelihood.log
+        self._beta, self.size = beta, size
+        log = truth.likelihood.log
         count = min(truth.count, max(2, int(200 ** (1 / max(len(truth.laws), 1)))))
         rows, chances = truth.rule(count, 2 if truth.likelihood.regression else min(truth.fine, 64))
         mean = compressed(Sum(log, rows, chances), prior.possible(prior.chart.survey(POINTS)))

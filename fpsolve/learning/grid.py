@@ -38,7 +38,8 @@ class Panel(NamedTuple):
 
     def rule(self) -> Floats:
         """The nodes, and the logarithms of their weights."""
-        (nodes, weights), half = _gauss(self.size), (self.upper - self.lower) / 2
+        nodes, weights = _gauss(self.size)
+        half = (self.upper - self.lower) / 2
         return np.array([self.lower + half * (1 + nodes), np.log(half * weights)])
 
 
@@ -154,7 +155,8 @@ class _Lines:
 
     def _integrals(self, panel: Panel) -> Floats:
         """Their logarithms, along each line."""
-        (nodes, logs), points = panel.rule(), self._chosen[0]
+        nodes, logs = panel.rule()
+        points = self._chosen[0]
         lines = np.repeat(points, len(nodes), axis=0)
         lines[:, self.axis] = np.tile(nodes, len(points))
         return logsumexp(self.target.heights(lines).reshape(len(points), -1) + logs, axis=1)
@@ -166,7 +168,8 @@ def _size(panels: list[Panel]) -> int:
 
 def _box(target: Target, cloud: Cloud) -> Floats:
     """The support, cut where the cloud goes on and has no weight."""
-    (lower, upper), held = target.chart.ends.T, cloud.points[cloud.weights > FAINT]
+    lower, upper = target.chart.ends.T
+    held = cloud.points[cloud.weights > FAINT]
     low, high = held.min(0), held.max(0)
     margin = (high - low) / 5
     lower = np.where((cloud.points < low).sum(0) >= 5, np.maximum(low - margin, lower), lower)

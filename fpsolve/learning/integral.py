@@ -22,6 +22,7 @@ MOST_WORK = 2.5e9  # nodes times the terms at each
 OVERHEAD = 40  # of a node of a lattice, in terms
 GRID_FROM = 1e6  # nodes that lattices are expected to need
 LIVE = 0.2  # the share of a grid's nodes that have weight, roughly
+FLOOR = -45  # the log of the share of the mass below which a lattice's node is dropped
 
 # Points (n, d) and their weights give weighted sums (f,).
 type Sums = Callable[[Floats, Floats], Floats]
@@ -78,7 +79,8 @@ def integrate(
 
     Ranks share the nodes, and the result does not depend on how many they are.
     """
-    job, tried = _Job(target, cloud, tolerance, comm, sums, measure, cost), False
+    job = _Job(target, cloud, tolerance, comm, sums, measure, cost)
+    tried = False
     for found in job.on_lattices():
         excess = found.errors.max() / (AIM * tolerance)
         if not tried and excess > 2 and found.nodes * excess > GRID_FROM:
@@ -111,9 +113,8 @@ class _Job:
             mine = np.zeros_like(table[stale])
             for job in range(comm.rank, len(stale) * SHIFTS, comm.size):
                 index, shift = divmod(job, SHIFTS)
-                mine[index, shift] = self._lattice(
-                    int(stale[index]), int(levels[stale[index]]), shift
-                )
+                chosen = int(stale[index])
+                mine[index, shift] = self._lattice(chosen, int(levels[chosen]), shift)
             table[stale] = total(comm, mine)
             sizes = SHIFTS * 2**levels
             self.work += price * float(sizes[stale].sum())
@@ -128,7 +129,7 @@ class _Job:
                 return
             blame = variances[:, errors > aim].sum(1)
             stale = _worst(blame * (levels < lattice.HIGHEST_LEVEL), sizes, blame.sum())
-            stride = 1 + int(errors.max() > 3 * self.tolerance and self.work < MOST_WORK / 8)
+            stride = 2 if errors.max() > 3 * self.tolerance and self.work < MOST_WORK / 8 else 1
             stale = stale[self.work + price * (sizes[stale] << stride).cumsum() <= MOST_WORK]
             levels[stale] = np.minimum(levels[stale] + stride, lattice.HIGHEST_LEVEL)
 
@@ -148,7 +149,8 @@ class _Job:
                 # What is dropped has at most 1e-4 of the tolerance, in all.
                 floor = np.log(1e-4 * self.tolerance / grid.size)
                 mine[index] = sum(self._totals(*block, floor) for block in grid.slab(index))
-            seen.append(whole := total(self.comm, mine).sum(0))
+            whole = total(self.comm, mine).sum(0)
+            seen.append(whole)
             if len(seen) > 2:
                 # Together, since a relative quantity takes its unit from all that are measured.
                 known, *_, last, now = self._quantities(np.array(seen))
@@ -170,7 +172,7 @@ class _Job:
         for start in range(0, lattice.size(level), BLOCK):
             block = slice(start, start + BLOCK)
             places, points, logs = nodes(self.target, self.cloud.mixture, part, level, shift, block)
-            found += self._totals(points, logs, -45, self.target.chart.at_edge(places, points))
+            found += self._totals(points, logs, FLOOR, self.target.chart.at_edge(places, points))
         return found
 
     def _totals(

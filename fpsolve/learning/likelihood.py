@@ -67,7 +67,8 @@ class Likelihood:
             )
         if not isinstance(response, str) or not response.strip():
             raise InputError('model.response: expected the name of a column, as in "y".')
-        texts = {key: as_text(text, key) for key, text in _keyed(mean=mean, noise=noise).items()}
+        given = {"model.mean": mean, "model.noise": noise}
+        texts = {key: as_text(text, key) for key, text in given.items()}
         if response in (*names, *numbers, *names_in(" , ".join(texts.values()))):
             raise InputError(
                 f'model.response: "{shorten(response)}" is also a parameter, or is used by the '
@@ -85,7 +86,8 @@ class Likelihood:
     def of_density(
         cls, text: Any, outcomes: Any, names: tuple[str, ...], numbers: Parameters
     ) -> "Likelihood":
-        key, outcomes = "model.outcomes", {} if outcomes is None else outcomes
+        key = "model.outcomes"
+        outcomes = {} if outcomes is None else outcomes
         texts = {"model.log_likelihood": as_text(text, "model.log_likelihood")}
         if not isinstance(outcomes, Mapping):
             raise InputError(f"{key}: expected columns and ranges, as in {{ x = [-inf, inf] }}.")
@@ -118,10 +120,6 @@ def ranges(given: Mapping[str, Any], key: str, numbers: Parameters) -> Floats:
             cause = str(error).removeprefix("domain.box: ").replace("axis 1", "it")
             raise InputError(f"{key}.{name}: {cause}") from None
     return np.reshape(ends, (-1, 2))
-
-
-def _keyed(**values: Any) -> dict[str, Any]:
-    return {f"model.{name}": value for name, value in values.items()}
 
 
 def _parse(

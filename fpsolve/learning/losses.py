@@ -4,7 +4,7 @@ import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.learning.annealing import Cloud
-from fpsolve.learning.expansion import POINTS, Expansion, expand
+from fpsolve.learning.expansion import POINTS, expand
 from fpsolve.problem.sums import Sum, blocks, pairs
 
 WATCHED = 1000  # rows on which the error of the training loss is estimated
@@ -27,7 +27,7 @@ class Losses:
         finer = allowed / np.sqrt(self._size)  # the variance sums n products with f ~ n^(-1/2)
         self._logs = expand(self._log_ratios, cloud.points[some], finer, rows)
         self._ratios = expand(self._excesses, cloud.points[some], 3 * allowed, rows)
-        self.error = tolerance / 10 * bool(self._logs or self._ratios)
+        self.error = tolerance / 10 if self._logs or self._ratios else 0.0
         if self._logs:  # coordinates in which the sum over the rows is a plain square
             self._frame = np.zeros((0, len(self._logs)))
             for part in blocks(len(rows), 8):
@@ -63,18 +63,13 @@ class Losses:
         rows, counts = self._whole.rows[chosen], self._whole.weights[chosen]
         ratios, found = averages[:, 1 + self._split :], np.zeros(len(averages))
         for part in blocks(len(rows), 8):
-            excess = self._spread(self._ratios, ratios, rows, chosen, part)
+            if self._ratios is None:
+                excess = ratios[:, chosen][:, part]
+            else:
+                excess = self._ratios.mixed(ratios) @ self._ratios.right(rows[part])
             logs = np.log1p(excess) + pairs(self._whole.term, self._top, rows[part])
             found -= logs @ counts[part]
         return found / counts.sum()
-
-    @staticmethod
-    def _spread(
-        expansion: Expansion | None, averages: Floats, rows: Floats, chosen: slice, part: slice
-    ) -> Floats:
-        if expansion is None:
-            return averages[:, chosen][:, part]
-        return expansion.mixed(averages) @ expansion.right(rows[part])
 
     def _log_ratios(self, points: Floats, rows: Floats) -> Floats:
         return pairs(self._whole.term, points, rows) - pairs(self._whole.term, self._top, rows)

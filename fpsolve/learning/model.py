@@ -151,8 +151,8 @@ class Model(Problem):
             )
         if not all(comm.allgather("sample" in self._kept)):
             self.prior_mass(1e-2)
-            given = self.data, likelihood, self.belief, self.inverse_temperature
-            self._kept["sample"] = Sample.shared(*given, comm)
+            beta = self.inverse_temperature
+            self._kept["sample"] = Sample.shared(self.data, likelihood, self.belief, beta, comm)
         return self._kept["sample"]
 
     def read(self, comm: Comm) -> None:
@@ -202,10 +202,10 @@ class Model(Problem):
             return Likelihood.of_density(self.log_likelihood, self.outcomes, *shared)
         if self.outcomes is not None:
             raise InputError("model.outcomes: it goes with log_likelihood. Leave it out.")
-        if given and self.mean is None:
-            raise InputError('model.mean: it is missing. Give a formula, such as "a*x + b".')
         if not given:
             return None
+        if self.mean is None:
+            raise InputError('model.mean: it is missing. Give a formula, such as "a*x + b".')
         likelihood = Likelihood.of_regression(self.mean, self.noise, self.response, *shared)
         likelihood.require_noise(self.belief.possible(self.belief.chart.scatter(SAMPLES)))
         return likelihood

@@ -50,7 +50,8 @@ def outcome_rule(
     for _ in range(12):
         places, _, logs = on_grid(lower, upper, scan)
         logs = np.where(np.isnan(logs), -np.inf, logs)
-        held, step = (logs >= logs.max(1, keepdims=True) - DEPTH)[..., None], (upper - lower) / scan
+        held = (logs >= logs.max(1, keepdims=True) - DEPTH)[..., None]
+        step = (upper - lower) / scan
         lower = np.where(held, places, np.inf).min(1) - step
         upper = np.where(held, places, -np.inf).max(1) + step
         if (upper - lower > 0.7 * scan * step).all():

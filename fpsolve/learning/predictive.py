@@ -65,11 +65,9 @@ class Forecast:
         points, weights = self.cloud.points[seen], self.cloud.weights[seen]
         parts = [self.sums(points[part], weights[part]) for part in blocks(len(points), 16)]
         rough = self.values(np.sum(parts, axis=0))
-        return (
-            np.tile(rough[len(self.rows) :], 2)
-            if self.moments
-            else rough.max(keepdims=True) + 1e-300
-        )
+        if self.moments:
+            return np.tile(rough[len(self.rows) :], 2)
+        return rough.max(keepdims=True) + 1e-300
 
 
 def section(likelihood: Likelihood, rows: Floats) -> tuple[int, Floats]:
@@ -123,14 +121,15 @@ class Predictive:
             arrays = (np.array(np.nan),)
         if len(given) != len(names) or not np.isfinite(arrays).all():
             raise InputError(
-                f"predictive: expected finite numbers, or arrays that broadcast together, for "
+                "predictive: expected finite numbers, or arrays that broadcast together, for "
                 f"{', '.join(names) or 'no column'} and nothing else."
             )
         rows = np.zeros((arrays[0].size, len(self.likelihood.columns)))
         for column, array in enumerate(arrays[1:]):
             rows[:, column] = array.ravel()
-        out, error = np.empty((1 + moments, len(rows))), 0.0
-        for part in (slice(start, start + AT_ONCE) for start in range(0, len(rows), AT_ONCE)):
+        out, error = np.empty((2 if moments else 1, len(rows))), 0.0
+        for start in range(0, len(rows), AT_ONCE):
+            part = slice(start, start + AT_ONCE)
             forecast = Forecast(self.likelihood, rows[part], moments, self.cloud)
             wanted = forecast.sums, forecast.measure, len(forecast.rows)
             found = integrate(self.target, self.cloud, self.tolerance, MPI.COMM_SELF, *wanted)

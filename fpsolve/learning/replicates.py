@@ -21,7 +21,7 @@ def replicate(
 ) -> tuple[Floats, float]:
     """n G and n times the training error, (count, 2); and the quadrature's error in the mean."""
 
-    def run(nodes: Nodes, batches: int) -> Floats:
+    def run(nodes: Nodes, size: int, batches: int) -> Floats:
         name = f"{batches} batches of {experiment.size} rows on {size} nodes"
         done: list[Floats] = journal.remembered(name, list)
         while len(done) < batches:
@@ -33,13 +33,14 @@ def replicate(
 
     rule, rule_error = _outcome_rule(experiment, truth, count, seed)
     work = max(count, BATCH) * (experiment.cost + len(rule[1]) / 200)
-    size, most = FEWEST_NODES, min(MOST_NODES, MOST_ENTRIES / len(rule[1]), MOST_WORK / work)
+    size = FEWEST_NODES
+    most = min(MOST_NODES, MOST_ENTRIES / len(rule[1]), MOST_WORK / work)
     while True:
         nodes, last = experiment.nodes(size, *rule), 2 * size > most
-        found = run(nodes, PILOTS)
+        found = run(nodes, size, PILOTS)
         # A pilot's error has a part that more replicates average out, so it may be somewhat larger.
         if last or _error(found) <= 1.5 * FRACTION * found[:, 0].std() / np.sqrt(count):
-            found = run(nodes, -(-count // BATCH))[:count]
+            found = run(nodes, size, -(-count // BATCH))[:count]
             error = _error(found) + rule_error
             if last or error <= FRACTION * standard_error(found[:, 0]):
                 return found[:, :2], error
@@ -71,7 +72,10 @@ def _outcome_rule(
         return found[sizes]
 
     sizes, error = [6 if inputs < 3 else 3, 6 if likelihood.regression else 24], 0.0
-    for axis in [1] * (likelihood.levels is None) + [0] * bool(inputs):
+    axes = [1] if likelihood.levels is None else []  # of `sizes`: the outcomes, and then the inputs
+    if inputs:
+        axes.append(0)
+    for axis in axes:
         while True:
             finer = sizes.copy()
             finer[axis] = next((n for n in COUNTS if n >= 1.9 * sizes[axis]), 2 * sizes[axis])

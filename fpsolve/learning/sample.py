@@ -68,7 +68,8 @@ class Sample:
         survey = prior.possible(prior.chart.survey(POINTS))
         probes = np.vstack([prior.possible(prior.chart.scatter(CHECKED)), survey[:CHECKED]])
         rows, counts = np.unique(read_rows(data, likelihood, probes), axis=0, return_counts=True)
-        whole, generator = Sum(likelihood.log, rows, counts.astype(float)), np.random.default_rng(0)
+        whole = Sum(likelihood.log, rows, counts.astype(float))
+        generator = np.random.default_rng(0)
         # The survey may have missed the very place where the posterior is, so look there too.
         for last in (False, False, True):
             total = whole if last else compressed(whole, survey)

@@ -15,15 +15,16 @@ class Statistics:
     """The averages are those of the moments, of the forecast and of the losses, in that order."""
 
     def __init__(self, likelihood: Likelihood, sample: Sample, beta: float, tolerance: float):
-        cloud, self._likelihood = sample.cloud, likelihood
-        self._beta, self._size = beta, sample.size
+        self._likelihood, self._beta, self._size = likelihood, beta, sample.size
+        cloud = sample.cloud
         self._centre = cloud.weights @ cloud.points
         self._spread = np.sqrt(cloud.weights @ (cloud.points - self._centre) ** 2) + 1e-300
         self._column, grid = section(likelihood, sample.whole.rows)
         self._forecast = Forecast(likelihood, grid, likelihood.regression is not None, cloud)
         self._losses = Losses(sample.whole, cloud, tolerance)
         dim = len(self._centre)
-        self._breaks = np.cumsum([dim, dim * dim, len(grid) * (1 + self._forecast.moments)])
+        forecasts = 2 * len(grid) if self._forecast.moments else len(grid)
+        self._breaks = np.cumsum([dim, dim * dim, forecasts])
         self.cost = self._losses.cost + len(grid)
 
     def sums(self, points: Floats, weights: Floats) -> Floats:

@@ -40,9 +40,8 @@ class Target:
         for _ in range(NEWTON_STEPS):
             slopes, curvatures, axes = self._shape(places[moving])
             along = np.vecmat(slopes, axes)
-            steps = np.matvec(
-                axes, np.clip(along / curvatures, *np.outer([-1, 1], reach[moving])[..., None])
-            )
+            limits = reach[moving, None]
+            steps = np.matvec(axes, np.clip(along / curvatures, -limits, limits))
             found = self(places[moving] + steps)[1]
             rose = found > heights[moving]
             places[moving[rose]] += steps[rose]
@@ -57,7 +56,8 @@ class Target:
     def _shape(self, places: Floats) -> tuple[Floats, Floats, Floats]:
         """The gradient of the log density, and the sizes and axes of its curvatures."""
         assert isinstance(self.energy, Formula)
-        points, (pace, bend, twist) = self.chart(places)[0], self.chart.derivatives(places)
+        points = self.chart(places)[0]
+        pace, bend, twist = self.chart.derivatives(places)
         pull = self.energy.gradient(points) * pace
         hessian = self.energy.hessian(points) * pace[:, None] * pace[..., None]
         hessian += (pull * bend - twist)[..., None] * np.eye(self.chart.dim)

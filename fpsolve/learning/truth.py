@@ -20,6 +20,7 @@ MOST_INPUTS = 6
 MOST_NODES = 5000  # over the inputs
 MOST_ROWS = 100_000  # over the inputs and the outcomes
 NORMALISED = 1e-3  # by so much a typed density may miss the mass 1
+LEAST_CHANCE = 1e-26  # of a row that a rule keeps
 
 
 def excess(t: Floats) -> Floats:
@@ -41,7 +42,7 @@ class Truth:
             )
         self.point = parse_point(model, truth, f"{key}.truth")
         self.laws = parse_laws(inputs, likelihood.inputs, f"{key}.inputs", model.numbers())
-        continuous = len(likelihood.outcomes) * (likelihood.levels is None)
+        continuous = len(likelihood.outcomes) if likelihood.levels is None else 0
         if len(self.laws) > MOST_INPUTS or continuous > max(SCAN):
             raise InputError(
                 f"{key}: it integrates over at most {MOST_INPUTS} inputs and {max(SCAN)} "
@@ -51,10 +52,11 @@ class Truth:
         probes = np.vstack([probes, self.point + (probes - self.point) / 10])
         self._refine(probes)
         self._require_density(self.point, self.chances)
-        fine = max(self.fine, 2 * SCAN.get(continuous, 0))
-        for probe in probes[-3:] if not likelihood.regression else ():
+        if not likelihood.regression:
+            fine = max(self.fine, 2 * SCAN.get(continuous, 0))
             some = self.nodes[len(self.nodes) // 2, None]
-            self._require_density(probe, outcome_rule(likelihood, probe, some, fine)[1])
+            for probe in probes[-3:]:
+                self._require_density(probe, outcome_rule(likelihood, probe, some, fine)[1])
 
     def divergence(self, points: Floats) -> Floats:
         """K at points (n, d). It keeps its relative accuracy where it is tiny."""
@@ -76,7 +78,8 @@ class Truth:
         """For a regression, (n, m) numbers whose squares add up to K; or else None."""
         if self.likelihood.regression is None:
             return None
-        (mean, noise), scale = self.likelihood.regression, np.sqrt(self.weights / 2)
+        mean, noise = self.likelihood.regression
+        scale = np.sqrt(self.weights / 2)
         shifts = pairs(mean, points, self.rows) - self._means
         if self.likelihood.known_noise:
             return shifts * (scale / self._noises)
@@ -90,14 +93,15 @@ class Truth:
         nodes, weights = self._input_rule(count)
         rows, chances = outcome_rule(self.likelihood, self.point, nodes, fine)
         chances = weights[:, None] * chances / chances.sum(1, keepdims=True)
-        return rows[chances > 1e-26], chances[chances > 1e-26]
+        return rows[chances > LEAST_CHANCE], chances[chances > LEAST_CHANCE]
 
     def _input_rule(self, count: int) -> tuple[Floats, Floats]:
         rules = [law.rule(count) for law in self.laws]
         return tensor([rule[0] for rule in rules]), tensor([rule[1] for rule in rules]).prod(1)
 
     def _use(self, count: int, fine: int) -> None:
-        self.count, self.fine, likelihood = count, fine, self.likelihood
+        self.count, self.fine = count, fine
+        likelihood = self.likelihood
         self.nodes, weights = self._input_rule(count)
         rows, self.chances = outcome_rule(likelihood, self.point, self.nodes, fine)
         if likelihood.regression:
@@ -118,7 +122,7 @@ class Truth:
             )
         if not likelihood.regression:
             chances = weights[:, None] * self.chances / masses[:, None]
-            self.rows, self.weights = rows[chances > 1e-26], chances[chances > 1e-26]
+            self.rows, self.weights = rows[chances > LEAST_CHANCE], chances[chances > LEAST_CHANCE]
             self._logs = log_densities(likelihood, self.point, self.rows)
             self._slack = 1e-8 + 10 * np.abs(masses - 1).max()
 
@@ -126,7 +130,7 @@ class Truth:
         """Add nodes along the outcomes, and then along the inputs, until K stays the same."""
         likelihood, inputs = self.likelihood, len(self.laws)
         dense = not likelihood.regression and likelihood.levels is None
-        outcomes = len(likelihood.outcomes) * dense
+        outcomes = len(likelihood.outcomes) if dense else 0
 
         def converge(ladder: Iterator[tuple[int, int]]) -> None:
             last, previous = None, (0, 0)
@@ -152,7 +156,8 @@ class Truth:
 
     def _require_density(self, point: Floats, chances: Floats) -> None:
         masses = chances.sum(1)
-        if not abs((mass := masses[np.abs(masses - 1).argmax()]) - 1) <= NORMALISED:
+        mass = masses[np.abs(masses - 1).argmax()]
+        if not abs(mass - 1) <= NORMALISED:  # or is NaN
             raise InputError(
                 f"model.log_likelihood: over the outcomes, its exponential has the mass {mass:.6g} "
                 f"at {place(point)}, and not 1. Include the normalising terms, and check "

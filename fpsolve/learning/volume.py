@@ -91,7 +91,8 @@ def scout(surface: Surface, rng: np.random.Generator) -> Ladder:
 
 
 def descend(surface: Surface, ladder: Ladder, rng: np.random.Generator) -> Descent:
-    population, log_z, ns = _warm(surface, ISLAND, rng), 0.0, np.exp(ladder.log_n)
+    population = _warm(surface, ISLAND, rng)
+    log_z, ns = 0.0, np.exp(ladder.log_n)
     whims = [Whims.draw(surface, rng) for _ in ladder.bridges]
     found = Descent(*np.full((2, len(ns)), np.nan), *np.full((2, len(whims)), np.nan))
     for level, log_n in enumerate(ladder.log_n):

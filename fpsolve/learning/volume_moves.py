@@ -105,13 +105,13 @@ class Population:
         chosen = rng.integers(shape[0], size=self.count) == np.arange(shape[0])[:, None]
         chosen |= rng.random(self.count) < 0.5  # all axes at once suits a regular zero
         gaps = self.points[:, self._partners()] - self.points[:, self._partners()]
-        for flip in (False, True):
-            if flip:
-                points = np.copysign(self.points, rng.random(shape) - 0.5)
-            else:
-                points = self.points + chosen * gaps * rng.uniform(0, 1.2, self.count)
-            proposal = self._proposal(points, self._table(points)[0], 0.0, self.n)
-            self._take(proposal, -rng.standard_exponential(self.count))
+        self._try(self.points + chosen * gaps * rng.uniform(0, 1.2, self.count))
+        self._try(np.copysign(self.points, rng.random(shape) - 0.5))
+
+    def _try(self, points: Floats) -> None:
+        """Metropolis's step, for a symmetric proposal."""
+        proposal = self._proposal(points, self._table(points)[0], 0.0, self.n)
+        self._take(proposal, -self.rng.standard_exponential(self.count))
 
     def _slide(self, kick: Kick, whims: Whims, n: float, bar: Floats | float) -> Proposal:
         """A step in the logarithms of a chart's coordinates. Only those above `bar` are checked."""
@@ -181,13 +181,13 @@ class Population:
     def _partners(self) -> Ints:
         """Far along the array, since a step that depends on a point's own copies is biased."""
         quarter = self.count // 4
-        return (
-            np.arange(self.count) + self.rng.integers(quarter, 3 * quarter, self.count)
-        ) % self.count
+        offsets = self.rng.integers(quarter, 3 * quarter, self.count)
+        return (np.arange(self.count) + offsets) % self.count
 
     def _table(self, points: Floats, candidates: bool = False) -> Floats:
         compiled = self.surface.compiled
-        out = np.empty((1 + candidates * len(compiled.candidates), points.shape[1]))
+        height = 1 + len(compiled.candidates) if candidates else 1
+        out = np.empty((height, points.shape[1]))
         evaluate(compiled, points, out)
         return out
 
