@@ -37,9 +37,8 @@ class LagrangeGrid:
         cell_type = partition.plain[0].topology.cell_type
         order = np.argsort(dolfinx.io.utils.cell_perm_vtk(cell_type, self._element.size))
         inverted = determinant(partition.cells.spans) < 0
-        mirrored = barycentric(self.nodes)[
-            :, [0, *range(2, partition.dim + 1)]
-        ]  # vertices 0, 1 swap
+        # Vertices 0 and 1 swap.
+        mirrored = barycentric(self.nodes)[:, [0, *range(2, partition.dim + 1)]]
         twins = np.abs(mirrored[:, None] - self.nodes).sum(-1).argmin(1)
         self._cells = self._numbering.cells[:, order]
         self._cells[inverted] = self._numbering.cells[inverted][:, twins[order]]
