@@ -12,15 +12,16 @@ from fpsolve.batch.case import Case, with_settings
 from fpsolve.batch.describe import describe
 from fpsolve.batch.info import versions
 from fpsolve.batch.inputs import Data, Identity
-from fpsolve.batch.load import pack_task, restore_task
 from fpsolve.batch.request import Request
 from fpsolve.batch.signals import must_stop
+from fpsolve.batch.stored import pack_task, restore_task
 from fpsolve.batch.work import tasks_of
 from fpsolve.errors import InputError
 from fpsolve.output.folder import STORED, SUMMARY, Folder
 from fpsolve.output.paraview import write_paraview
 from fpsolve.output.results import Results
-from fpsolve.output.summary import Record, as_json, summarise, tables
+from fpsolve.output.summary import Record, as_json, summarise
+from fpsolve.output.tables import Table, tables
 from fpsolve.parallel import Comm, on_root, one_thread
 from fpsolve.storage.checkpoints import Checkpoints
 from fpsolve.storage.store import CHECKPOINT, RESULTS, SET_ASIDE, Index, Store, read_index, tidy
@@ -30,10 +31,7 @@ log = logging.getLogger(__name__)
 PATIENCE = 60.0  # seconds; a run that has lasted longer shows each task's results when it ends
 
 
-type Tables = list[list[list[str]]]
-
-
-def run(request: Request, data: Data, comm: Comm, began: float) -> tuple[Record, Tables]:
+def run(request: Request, data: Data, comm: Comm, began: float) -> tuple[Record, list[Table]]:
     """The summary; and the tables to print, unless the run had finished already."""
     compiling = numba_events.TimingListener()
     with one_thread(), numba_events.install_listener("numba:compiler_lock", compiling):
@@ -42,9 +40,8 @@ def run(request: Request, data: Data, comm: Comm, began: float) -> tuple[Record,
         if summary := on_root(comm, lambda: _earlier(request, identity))[0]:
             return summary, []
         case = Case(request.case, data, request.memory, comm)
-        with Folder.claimed(
-            request.out, request.force or request.resume, case.path, comm
-        ) as folder:
+        reuse = request.force or request.resume
+        with Folder.claimed(request.out, reuse, case.path, comm) as folder:
             # Again, since another job may have had the folder in between.
             summary, index = on_root(comm, lambda: _earlier(request, identity))
             if summary:
@@ -98,6 +95,7 @@ class _Session:
         store.index["runs"].append({"ranks": case.comm.size, "versions": versions()})
         self.results = Results(seconds=store.index["seconds"], interrupted=True)
         self._stage, self._counted = "checks", (began, 0.0)
+        self._displaced = False  # on rank 0, whether another run's checkpoint has been set aside
         self._checkpoints = Checkpoints(store, must_stop, request.interval, self._count_time)
 
     def run(self) -> Record:
@@ -137,7 +135,9 @@ class _Session:
         stored = self._store.folder
         if self._displaced:
             (stored / SET_ASIDE).replace(stored / CHECKPOINT)
-        tidy(stored, *[CHECKPOINT] * (not self._displaced))
+            tidy(stored)
+        else:
+            tidy(stored, CHECKPOINT)
         self._folder.withdraw()
 
     def _work(self) -> None:
