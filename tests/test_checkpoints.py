@@ -108,6 +108,7 @@ for name in sys.argv[1:]:
 """
 
 
+@pytest.mark.crowded
 def test_each_part_may_run_on_another_number_of_ranks(tmp_path):
     names = "driven", "switched", "cycling", "curved", "product"
     for name in names:
