@@ -32,7 +32,8 @@ def scientific(log: float) -> str:
     if not math.isfinite(log) or abs(log) < 700:
         return f"{math.exp(log):.6g}"
     digits = log / math.log(10)
-    return f"{10 ** (digits % 1):.6g}e{math.floor(digits):+d}"
+    mantissa, exponent = f"{10 ** (digits % 1):.5e}".split("e")  # it may round up to ten
+    return f"{float(mantissa):g}e{math.floor(digits) + int(exponent):+d}"
 
 
 def _event_table(found: Events) -> Table:

@@ -80,13 +80,16 @@ def box_refiner(
     """For a 3D box; None if the density is thin or slanted, or the axes strongly coupled."""
     assert isinstance(domain, Cut)
     equation, region, times = setting.equation, setting.region, setting.checked_times(timetable)
-    if guide and min(squareness(guide.metric), squareness(covariance(guide.points))) < 0.05:
+    pilots = guide or setting.guides(timetable.edges[-1:], True)[0][1]
+    if min(squareness(pilots.metric), squareness(covariance(pilots.points))) < 0.05:
         return None
-    points = region.scatter(200) if guide is None else guide.thinned(400).points
+    points, widths = pilots.thinned(400).points, domain.widths
+    if numerics.cells is not None:  # the box is then not cut down to where the density goes
+        widths = np.minimum(widths, 1.2 * np.ptp(pilots.points, axis=0))
     for each in map(equation.at, times):
         # The iterations go as the drift that the other axes make, against diffusion over one shift.
         slopes = np.abs(np.nan_to_num(each.drift.jacobian(points))).mean(0)
-        speeds = slopes * (1 - np.eye(3)) @ domain.widths / 2
+        speeds = slopes * (1 - np.eye(3)) @ widths / 2
         if (speeds**2 * timetable.edges[-1] > MOST_COUPLING * each.diffusivities(points)).any():
             return None
     refiner = ProductRefiner(equation, region, domain, guide, numerics, setting.comm, times)
