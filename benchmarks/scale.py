@@ -35,7 +35,7 @@ equation = {{energy = "{WELLS}", diffusion = 0.2}}
 domain = {{box = [[-3, 3], [-3, 3]]}}
 initial = {{point = [-1, 0]}}
 transient = {{times = [0.1]}}
-particles = {{count = COUNT, step = 0.01}}
+particles = {{count = COUNT, step = 0.001}}
 """
 
 

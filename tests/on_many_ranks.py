@@ -1,4 +1,4 @@
-"""For `test_many_ranks.py`: `mpirun -n 7 python on_many_ranks.py FOLDER` leaves results in the folder.
+"""For `test_many_ranks.py`: `mpirun -n 7 python on_many_ranks.py FOLDER` leaves results there.
 
 Four of the ranks and one alone work side by side, and then all seven: one launch saves the imports.
 """
