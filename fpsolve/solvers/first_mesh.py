@@ -16,6 +16,8 @@ from fpsolve.spaces.size import unknowns
 CHEAP_UNKNOWNS = {1: 20_000, 2: 60_000, 3: 40_000}  # a second or two
 FIRST_GRID = {1: 64, 2: 200, 3: 150}  # the most boxes
 MOST_GUIDE_POINTS = 6000
+# On the size of the cells. In a plane, some spare ones cost less than the round that they save.
+MARGIN = {1: 1.0, 2: 0.65, 3: 1.0}
 MOST_PASSES = 40
 
 
@@ -50,7 +52,8 @@ def grid_counts(cut: Cut, guide: Guide, degree: int, tolerance: float) -> list[i
     """A grid of round cells that some halvings would bring to the size that is wanted."""
     dim = len(cut.ends)
     fineness = np.sqrt(np.diag(cut.axes @ guide.metric @ cut.axes.T))
-    counts = cut.widths * fineness * math.sqrt(dim) / longest_edge(dim, degree, tolerance)
+    edge = MARGIN[dim] * longest_edge(dim, degree, tolerance)
+    counts = cut.widths * fineness * math.sqrt(dim) / edge
     counts = np.nan_to_num(counts, nan=1, posinf=1)
     while np.maximum(counts, 2).prod() > FIRST_GRID[dim]:
         counts /= 2
@@ -58,12 +61,17 @@ def grid_counts(cut: Cut, guide: Guide, degree: int, tolerance: float) -> list[i
 
 
 def refine_around(
-    mesh: Triangulation, guide: Guide, degree: int, tolerance: float, most_cells: float
+    mesh: Triangulation,
+    guide: Guide,
+    degree: int,
+    tolerance: float,
+    most_cells: float,
+    margin: float = 1.0,
 ) -> Triangulation:
     """Refine until the cells that hold the guide's points are small enough for their detail."""
     some = guide.thinned(MOST_GUIDE_POINTS)
     limits = [longest_edge(mesh.dim, degree, t) for t in (tolerance, path_tolerance(tolerance))]
-    limit = np.where(some.reported, *limits)
+    limit = margin * np.where(some.reported, *limits)
     for _ in range(MOST_PASSES if mesh.cell_count < most_cells else 0):
         cells, longest = edges_at(mesh, some.points, some.precisions)
         excess = longest / limit

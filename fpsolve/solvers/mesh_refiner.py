@@ -107,7 +107,8 @@ class MeshRefiner(Refiner):
         cheap = 4 * first_mesh.CHEAP_UNKNOWNS[dim] / size.unknowns(dim, 1, degree)
         most = min(cheap, self._most_cells(degree) / 2)
         if guide is not None and numerics.adapt and cells < most:
-            mesh = first_mesh.refine_around(mesh, guide, degree, tolerance, most)
+            margin = first_mesh.MARGIN[dim]
+            mesh = first_mesh.refine_around(mesh, guide, degree, tolerance, most, margin)
         metric = np.diag(np.ptp(mesh.bounds, axis=0) ** -2.0) if guide is None else guide.metric
         if numerics.estimate:
             room = min(self._most_cells(degree), 4 * (cells + cheap)) if numerics.adapt else 0
