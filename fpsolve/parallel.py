@@ -50,6 +50,15 @@ def exact_total(comm: Comm, fractions: Floats) -> float:
     return int(comm.allreduce(units)) / 2**60
 
 
+def maximum(comm: Comm, values: Floats, floor: float = 0.0) -> float:
+    """Over all ranks, of which some may have no values."""
+    return np.float64(max(comm.allgather(values.max(initial=floor))))
+
+
+def minimum(comm: Comm, values: Floats) -> float:
+    return -maximum(comm, -values, -np.inf)
+
+
 def anywhere(comm: Comm, flags: Bools) -> bool:
     """Whether any is true, on any rank."""
     return bool(comm.allreduce(bool(flags.any()), MPI.LOR))

@@ -9,7 +9,7 @@ from fpsolve.arrays import Floats
 from fpsolve.meshing.cells import Cells, quadrature
 from fpsolve.meshing.patches import Patches
 from fpsolve.meshing.rules import Rule, rules
-from fpsolve.parallel import Comm, together, total
+from fpsolve.parallel import Comm, maximum, together, total
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.intervals import Interval
 
@@ -58,7 +58,7 @@ def integrate(
         if error <= tolerance * size + floor:
             break
         # Those near the worst go first, so that a spent budget was spent where it counted.
-        worst = max(comm.allgather(errors.max(initial=0)))
+        worst = maximum(comm, errors)
         chosen = errors >= worst / 10
         budget -= 5 + int(total(comm, chosen.sum()))
         if budget < 0:

@@ -7,7 +7,7 @@ import numpy as np
 from fpsolve.arrays import Floats
 from fpsolve.meshing.cells import Cells, quadrature
 from fpsolve.meshing.cubature import integrate
-from fpsolve.parallel import Comm, total
+from fpsolve.parallel import Comm, maximum, total
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.intervals import Interval, multiply
 from fpsolve.problem.landscape import Landscape
@@ -55,7 +55,7 @@ def normalise(
         lowest = min(lowest, *comm.allgather(np.fmin.reduce(energies, None, initial=np.inf)))
         gibbs = Gibbs(landscape, -lowest / landscape.temperature)
         found = integrate(gibbs, cells, RULE_DEGREE, tolerance, comm)
-        if max(comm.allgather(found.highest.max(initial=0))) < np.exp(CEILING - 1):
+        if maximum(comm, found.highest) < np.exp(CEILING - 1):
             break
         points = found.patches[found.highest > 1].place(local)[0]
     z, error = total(comm, [found.integrals.sum(), found.errors.sum()]).tolist()

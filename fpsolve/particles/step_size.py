@@ -6,6 +6,7 @@ from fpsolve.arrays import Floats, spread
 from fpsolve.errors import InputError
 from fpsolve.meshing.boundary import boundary_points, point_labels
 from fpsolve.meshing.cells import corners
+from fpsolve.parallel import anywhere
 from fpsolve.particles.dynamics import BlowUpError, Dynamics
 from fpsolve.particles.philox import BLOCK
 from fpsolve.particles.schedule import Schedule
@@ -108,7 +109,7 @@ def _bias(dynamics: Dynamics, start: Swarm, plan: list[list[Leg]]) -> tuple[floa
     coarse, fine = start.copy(), start.copy()
     least = most = 0.0
     lives = start.ledger[:, LIFE] if start.ledger.size else np.empty(0)
-    weighs = any(dynamics.comm.allgather(bool((lives == LONG_LIFE).any())))
+    weighs = anywhere(dynamics.comm, lives == LONG_LIFE)
     for legs in plan:
         dynamics.complete(coarse, legs, merged=2)
         dynamics.complete(fine, [Leg(leg.time, 2 * leg.steps, leg.length / 2) for leg in legs])

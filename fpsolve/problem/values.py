@@ -50,6 +50,10 @@ def integer(value: Any, key: str, least: int, most: int) -> int:
     return int(value)
 
 
+def random_seed(value: Any, key: str) -> int:
+    return integer(value, key, 0, 2**63 - 1)
+
+
 def is_list(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim > 0

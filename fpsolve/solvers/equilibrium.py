@@ -9,7 +9,7 @@ from fpsolve.arrays import Floats
 from fpsolve.meshing.beyond import look_beyond
 from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.gibbs import Gibbs
-from fpsolve.parallel import total
+from fpsolve.parallel import minimum, total
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.landscape import Landscape
 from fpsolve.solvers.adaptivity import Finding, Survey
@@ -135,7 +135,7 @@ class Equilibrium:
             partition = operator.space.partition
             if partition.mesh.pieces > 1:
                 return np.zeros(space.owned), 0.0
-            lowest = min(space.comm.allgather(space.sample(landscape).min(initial=np.inf)))
+            lowest = minimum(space.comm, space.sample(landscape))
             heights = landscape.energy(partition.cells.vertices)
             pin = operator.space.peak(np.where(np.isfinite(heights), -heights, np.nan))
             reduction = Reduction(operator.confined(lowest, tolerance), pin[None], None)

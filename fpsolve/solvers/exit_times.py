@@ -9,7 +9,7 @@ import mpmath
 import numpy as np
 
 from fpsolve.arrays import Field, Floats
-from fpsolve.parallel import total
+from fpsolve.parallel import maximum, total
 from fpsolve.problem.problem import Start
 from fpsolve.solvers.assessment import Cause
 from fpsolve.solvers.network import Network, logarithm, solved
@@ -128,7 +128,7 @@ def _accumulated(network: Network, source: Floats) -> tuple[Floats, float]:
         for mass, mean in zip(network.masses, network.means(source).tolist(), strict=True)
     ]
     at_pins = solved(network.matrix, loads)
-    highest = max(network.space.comm.allgather(np.abs(on_the_way).max(initial=1e-300)))
+    highest = maximum(network.space.comm, np.abs(on_the_way), 1e-300)
     size = max([mpmath.mpf(highest), *map(abs, at_pins)])
     weights = np.array([float(value / size) for value in at_pins])
     vector = on_the_way * float(1 / size) + weights @ network.chances[: network.count]
@@ -147,7 +147,7 @@ def _occupation(network: Network, load: Floats) -> Floats:
     generator, space = network.generator, network.space
     values = space.values(network.adjoint(load)[0])
     logs = np.log(np.abs(values)) - generator.floors[:, None] - generator.rises
-    values = np.sign(values) * np.exp(logs - max(space.comm.allgather(logs.max(initial=-1e300))))
+    values = np.sign(values) * np.exp(logs - maximum(space.comm, logs, -1e300))
     size = space.integral(np.abs(values))
     return values / size if size else values
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.meshing.cut import Cut
-from fpsolve.parallel import total
+from fpsolve.parallel import maximum, total
 from fpsolve.solvers.frames import ROUNDING
 from fpsolve.spaces.space import Space
 
@@ -57,7 +57,7 @@ def predict(space: Space, values: Floats) -> tuple[Errors, float]:
 def relative_shares(space: Space, values: Floats, shares: Floats) -> Floats:
     """Shares in the norm with weight 1/q, which sees the barriers that decide the wells' masses."""
     heights = space.by_cell(np.abs(values)) / space.cell_volumes
-    peak = max(space.comm.allgather(heights.max(initial=1e-300)))
+    peak = maximum(space.comm, heights, 1e-300)
     return shares / np.sqrt(heights / peak + (1e-30 if space.equation.gibbs else 1e-200))
 
 

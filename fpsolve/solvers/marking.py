@@ -7,7 +7,7 @@ from fpsolve.exchange import Route
 from fpsolve.meshing.refinement import refine
 from fpsolve.meshing.sharing import balanced
 from fpsolve.meshing.triangulation import Triangulation
-from fpsolve.parallel import exact_total
+from fpsolve.parallel import exact_total, maximum
 
 
 def refine_to_goal(
@@ -21,7 +21,7 @@ def refine_to_goal(
     """
     rate, shares = 0.9 * (degree + 1) / mesh.dim, np.nan_to_num(shares, nan=0, posinf=1e300)
     comm, best, enough = mesh.comm, mesh, False
-    if not (largest := max(comm.allgather(shares.max(initial=0)))) > 0:
+    if not (largest := maximum(comm, shares)) > 0:
         return mesh
     shares = np.maximum(shares / largest, 1e-100)
     allowed, heights = goal * exact_total(comm, shares), np.log2(shares) / (rate + 1)

@@ -15,7 +15,7 @@ from fpsolve.meshing.guide import Guide
 from fpsolve.meshing.periodic import FEWEST_CELLS
 from fpsolve.meshing.sharing import balanced, spread
 from fpsolve.meshing.triangulation import Triangulation
-from fpsolve.parallel import Comm, exact_total
+from fpsolve.parallel import Comm, exact_total, maximum
 from fpsolve.solvers import first_mesh
 from fpsolve.solvers.adaptivity import AIM, NO_ADAPTING, NO_HELP, NO_MEMORY, Finding, Refiner
 from fpsolve.solvers.marking import refine_to_goal
@@ -152,7 +152,7 @@ class MeshRefiner(Refiner):
     def _is_singular(self, mesh: Triangulation, shares: Floats) -> bool:
         """Whether much of the error is at the singular points."""
         shares = np.nan_to_num(shares, nan=0, posinf=1e300)
-        shares = shares / max(self.comm.allgather(shares.max(initial=1e-300)))
+        shares = shares / maximum(self.comm, shares, 1e-300)
         there = exact_total(self.comm, shares[self._preparation.singular(mesh)])
         return there > exact_total(self.comm, shares) / 5
 

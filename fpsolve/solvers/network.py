@@ -14,7 +14,7 @@ import mpmath
 import numpy as np
 
 from fpsolve.arrays import Floats
-from fpsolve.parallel import Comm, total
+from fpsolve.parallel import Comm, anywhere, maximum, total
 from fpsolve.spaces.generator import Generator
 from fpsolve.spaces.operator import CUT
 
@@ -93,7 +93,7 @@ class Network(ExitStack):
     def adjoint(self, load: Floats) -> tuple[Floats, float]:
         """The forward response to a plain load, over a factor; and that factor's logarithm."""
         logs = np.log(np.abs(load)) - self.generator.levels
-        highest = max(self.space.comm.allgather(logs.max(initial=-1e300)))
+        highest = maximum(self.space.comm, logs, -1e300)
         return self.response(np.sign(load) * np.exp(logs - highest), forward=True), highest
 
     def flow_shares(self) -> Floats:
@@ -106,7 +106,7 @@ class Network(ExitStack):
     def shortcut_shares(self) -> Floats:
         """The same for what the flows gain in cells where rho is cut off, and so is too large."""
         generator, comm = self.generator, self.space.comm
-        if not any(comm.allgather(generator.clipped.any())):
+        if not anywhere(comm, generator.clipped):
             return np.zeros(len(generator.floors))
         logs = self._pair_logs(lambda nodal: nodal)
         excess = generator.log_conductances(logs)

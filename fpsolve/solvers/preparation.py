@@ -18,7 +18,7 @@ from fpsolve.meshing.region import Region
 from fpsolve.meshing.rules import changes_sign
 from fpsolve.meshing.sharing import balanced, search_in_blocks
 from fpsolve.meshing.triangulation import Triangulation, extremes
-from fpsolve.parallel import Comm, anywhere
+from fpsolve.parallel import Comm, anywhere, maximum
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
 from fpsolve.spaces.operator import CUT
@@ -108,7 +108,7 @@ class Preparation:
                 spans.append(((upper - lower) / extent).max())
         wanted *= min(1.0, 5 * min(spans, default=1.0))
         sizes = np.ptp(mesh.geometry.vertices[singular], axis=1) / extent
-        largest = max(mesh.comm.allgather(sizes.max(initial=0)))
+        largest = maximum(mesh.comm, sizes)
         return self.sharpen(mesh, metric, int(np.log2(largest / wanted)), most)
 
     def sharpen(

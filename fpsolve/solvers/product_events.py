@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fpsolve.arrays import Floats
-from fpsolve.parallel import total
+from fpsolve.parallel import maximum, total
 from fpsolve.solvers.assessment import Cause
 from fpsolve.solvers.eigen import Complexes, nearest_zero
 from fpsolve.solvers.exit_times import ExitTimes
@@ -106,7 +106,7 @@ class ProductExitTimes(ExitTimes):
         with operator.stiffness_solver(transposed=True) as solve:
             mean = solve(space.volumes, accuracy)
             square = solve(2 * space.mass(mean), accuracy)
-            longest = max(space.comm.allgather(np.abs(mean).max(initial=0)))
+            longest = maximum(space.comm, np.abs(mean))
             accuracy = max(accuracy * min(1, space.diffusion_time() / longest), FINEST)
             used = space.dot(np.abs(operator.sinks), space.ones) > 0
             # The chances add up to 1.
@@ -136,7 +136,7 @@ class ProductExitTimes(ExitTimes):
             errors = predict(space, values / (space.integral(np.abs(values)) or 1))[0]
             # An error counts where the paths are.
             near = space.by_cell(weights) / space.cell_volumes
-            nearest = max(space.comm.allgather(near.max(initial=0)))
+            nearest = maximum(space.comm, near)
             shares = shares + errors.shares * near / nearest / GAIN / 10
         unseen = _evenly(space, {ROUNDING: 30 * space.unsolved})
         unseen[str(Cause.START)] = start.errors

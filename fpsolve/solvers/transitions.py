@@ -8,7 +8,7 @@ import numpy as np
 from fpsolve.arrays import Bools, Floats
 from fpsolve.errors import InputError, place
 from fpsolve.meshing.cells import barycentric
-from fpsolve.parallel import together, total
+from fpsolve.parallel import maximum, together, total
 from fpsolve.problem.formula import Formula, Stack
 from fpsolve.solvers.network import Big, Network, logarithm, solved
 from fpsolve.solvers.points import probe_loads, value_shares
@@ -136,7 +136,7 @@ def _edge_shares(
         both = generator.energies(np.stack([changes, last_in_a]))
         energies += np.sqrt(both.prod(0)) * (missed > 0)
     logs = np.log(energies) - generator.floors
-    parts = np.exp(logs - max(space.comm.allgather(logs.max(initial=-1e300))))
+    parts = np.exp(logs - maximum(space.comm, logs, -1e300))
     parts /= total(space.comm, parts.sum())
     # A sliver that lies inside a set would have the density of the cells beside it.
     corners = np.ones((1, space.partition.dim + 1))

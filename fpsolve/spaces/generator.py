@@ -17,7 +17,7 @@ import numpy as np
 
 from fpsolve.arrays import Floats, Ints
 from fpsolve.meshing.patches import batches
-from fpsolve.parallel import together, total
+from fpsolve.parallel import maximum, together, total
 from fpsolve.spaces import coefficients
 from fpsolve.spaces.mesh_operator import MeshOperator
 from fpsolve.spaces.operator import KILLED, Solve
@@ -94,7 +94,7 @@ class Generator:
         diagonals = np.abs(np.diagonal(self.pieces[0].matrices, axis1=1, axis2=2))
         if self.tilted:
             return self._log_sums(diagonals)
-        return self.space.ones * np.log(max(self.space.comm.allgather(diagonals.max(initial=0))))
+        return self.space.ones * np.log(maximum(self.space.comm, diagonals))
 
     @cached_property
     def balance(self) -> Floats:

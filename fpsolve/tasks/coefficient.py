@@ -17,7 +17,7 @@ from fpsolve.learning.volume import scout
 from fpsolve.learning.volume_surface import Surface
 from fpsolve.parallel import Comm, on_root, one_thread
 from fpsolve.problem.formula import Formula
-from fpsolve.problem.values import Number, as_text, integer, positive
+from fpsolve.problem.values import Number, as_text, positive, random_seed
 
 KEY = "learning_coefficient"
 SAMPLES, FEWEST = 512, 32
@@ -98,7 +98,7 @@ def check_coefficient(
     for name, value in unused.items():
         if value is not None:
             raise InputError(f"{KEY}.{name}: it has no use with {given[0]}. Leave it out.")
-    seed = integer(seed, f"{KEY}.seed", 0, 2**63 - 1)
+    seed = random_seed(seed, f"{KEY}.seed")
     if exponents is not None:
         numbers = model.numbers() if isinstance(model, Model) else {}
         value, multiplicity = exact_coefficient(exponents, f"{KEY}.exponents", numbers)

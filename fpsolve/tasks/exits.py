@@ -8,7 +8,7 @@ import numpy as np
 
 from fpsolve.arrays import Floats
 from fpsolve.errors import InputError
-from fpsolve.parallel import Comm, before, one_thread, total
+from fpsolve.parallel import Comm, before, maximum, one_thread, total
 from fpsolve.particles.dynamics import BlowUpError, Dynamics
 from fpsolve.particles.mixing import own_time, typical_exit_time
 from fpsolve.particles.schedule import Schedule
@@ -129,7 +129,7 @@ class Chase:
             ledger = self._follow(dynamics, schedule, run)
         except BlowUpError as error:
             raise InputError(f"particles.step: {error}. Give a shorter step.") from None
-        duration = max(setting.comm.allgather(ledger[:, WHEN].max(initial=0)))
+        duration = maximum(setting.comm, ledger[:, WHEN])
         return Exits(setting, replace(run, duration=float(duration)), ledger)
 
     def _follow(self, dynamics: Dynamics, schedule: Schedule, run: Run) -> Floats:

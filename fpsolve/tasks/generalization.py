@@ -14,7 +14,7 @@ from fpsolve.learning.model import Model, require_model
 from fpsolve.learning.replicates import FRACTION, replicate, standard_error
 from fpsolve.learning.truth import Truth
 from fpsolve.parallel import Comm, one_thread
-from fpsolve.problem.values import Number, integer, is_list
+from fpsolve.problem.values import Number, integer, is_list, random_seed
 
 KEY = "generalization"
 REPLICATES = 1000
@@ -74,7 +74,7 @@ def check_generalization(
             f"the limit is {MOST_DRAWS:.0e}. Ask for fewer."
         )
     model.prior_mass(1e-2)
-    return law, Source(law), counts, replicates, integer(seed, f"{KEY}.seed", 0, 2**63 - 1)
+    return law, Source(law), counts, replicates, random_seed(seed, f"{KEY}.seed")
 
 
 @one_thread()

@@ -23,7 +23,7 @@ from fpsolve.particles.swarm import Stream
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.problem import Problem
 from fpsolve.problem.timetable import Timetable
-from fpsolve.problem.values import Number, integer, positive
+from fpsolve.problem.values import Number, integer, positive, random_seed
 from fpsolve.tasks.density import SteadyState
 from fpsolve.tasks.ensemble import Ensemble, Run, Snapshot
 from fpsolve.tasks.march import March
@@ -98,7 +98,7 @@ class Simulator:
     ) -> None:
         self.setting, self.observables = setting, setting.observables(observables)
         self.count = integer(count, "particles.count", 1, MOST_PARTICLES)
-        self.seed = integer(seed, "particles.seed", 0, 2**63 - 1)
+        self.seed = random_seed(seed, "particles.seed")
         if not isinstance(scheme, str) or scheme not in SCHEMES:
             raise InputError(f"particles.scheme: it is not known. {suggest(str(scheme), SCHEMES)}")
         # With a noise that varies in space, Heun's second evaluation of the drift buys no order.

@@ -15,7 +15,7 @@ from fpsolve.meshing.cut import Cut
 from fpsolve.meshing.gibbs import Gibbs
 from fpsolve.meshing.patches import batches
 from fpsolve.meshing.region import Region
-from fpsolve.parallel import Comm, share, together, total
+from fpsolve.parallel import Comm, maximum, minimum, share, together, total
 from fpsolve.problem.equation import Equation
 from fpsolve.problem.formula import Formula
 from fpsolve.problem.landscape import Landscape
@@ -138,7 +138,7 @@ class ProductSpace(Space):
     def normalise(self, landscape: Landscape, tolerance: float) -> tuple[Gibbs, Floats, Floats]:
         """A tolerance below a hundredth takes a second rule, which shows the error."""
         energies, nothing = self.sample(landscape), np.zeros(len(self.cell_volumes))
-        lowest = min(self.comm.allgather(energies.min(initial=np.inf)))
+        lowest = minimum(self.comm, energies)
         gibbs = Gibbs(landscape, -lowest / landscape.temperature)
         values = gibbs.of_energy(energies)
         values /= (z := self.integral(values))
@@ -244,7 +244,7 @@ class ProductSpace(Space):
     def detail(self, values: Floats) -> Detail:
         """A factor's top degrees are measured along it, and summed over the others."""
         l1, squares, decays = [], [], []
-        scale = max(self.comm.allgather(np.abs(values).max(initial=1e-300)))
+        scale = maximum(self.comm, np.abs(values), 1e-300)
         for n, factor in enumerate(self.factors):
             element, volumes = factor.space.element, factor.space.cell_volumes
             modes = element.modes[-4:]
