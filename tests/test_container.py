@@ -92,7 +92,7 @@ def test_a_stopped_run_is_resumed(start, folder, launcher, number):
     out = f"{number.name}.out"
     command = "fpsolve", "run", "demo.toml", "--set=particles.count=50000", "--out", out, "--resume"
     job = start(*launcher, *command)
-    assert any("particles transient: " in line for line in job.stdout)
+    assert any("particles: starting" in line for line in job.stdout)
     send(job, number)
     finish(job, 75, timeout=20)
     assert summary(folder / "work" / out)["status"] == "interrupted"
