@@ -10,6 +10,7 @@ import numba
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
+from numpy.polynomial import Chebyshev, Polynomial
 
 # Fused multiply-adds only: the other fast-math flags would optimise the checks for NaN away.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
@@ -17,7 +18,10 @@ inline = numba.njit(forceinline=True, **OPTIONS)
 
 LN2_HIGH = float(np.float32(math.log(2)))  # so short that its product with an exponent is exact
 LN2_LOW = -1.904654299957768e-09
-EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
+# (e^r - 1) / r. Chebyshev's economisation saves two of Taylor's terms.
+_TAYLOR = Polynomial([1 / math.factorial(n) for n in range(1, 20)])
+_SHORT = _TAYLOR.convert([-0.3466, 0.3466], Chebyshev).cutdeg(10).convert(kind=Polynomial)
+EXP_EVEN, EXP_ODD = (tuple(_SHORT.coef[n::2][::-1].tolist()) for n in (0, 1))
 ATANH_SERIES = tuple(2 / n for n in range(19, 0, -2))
 SIN_SERIES = tuple(
     (-1) ** (n // 2) * (2 * math.pi) ** n / math.factorial(n) for n in range(15, 0, -2)
@@ -55,7 +59,10 @@ def exp(x: float) -> float:
     shifted = x * (1 / math.log(2)) + 1.5 * 2.0**52
     n = shifted - 1.5 * 2.0**52
     rest = x - n * LN2_HIGH - n * LN2_LOW
-    result = polynomial(EXP_SERIES, rest) * reinterpret((reinterpret(shifted) + 1023) << 52)
+    # Two short chains of products overlap in the processor, where one long one would wait.
+    square, power = rest * rest, reinterpret((reinterpret(shifted) + 1023) << 52)
+    series = polynomial(EXP_EVEN, square) + rest * polynomial(EXP_ODD, square)
+    result = (1 + rest * series) * power
     return 0.0 if x < -708.0 else math.inf if x > 709.4 else result
 
 
