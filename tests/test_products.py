@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from helpers import ABSORBS, BARE, MESHES, agrees, integral, normal, slope
 from known_answers import true_error
+from products import chain
 from scipy.linalg import expm, solve_continuous_lyapunov
 
 import fpsolve as fp
@@ -274,6 +275,11 @@ def test_what_cannot_fit_is_refused_with_a_tolerance_that_does():
     assert fp.evolve(problem, [1], tolerance=offer, memory="600M").error_estimate <= offer
     with pytest.raises(fp.InputError, match=r"numerics\.cells: these would need"):
         fp.evolve(fp.Problem(diffusion=1, domain=CUBE), [1], cells=1000)
+
+
+def test_the_memory_that_many_digits_take_is_foreseen():
+    with pytest.raises(fp.InputError, match="would fit"):  # the benchmark's solve takes 2 GB
+        fp.evolve(chain(4)[0], [0.5], tolerance=1e-6, memory="1G")
 
 
 @pytest.mark.parametrize(

@@ -157,7 +157,9 @@ def tail_reach(tolerance: float) -> float:
 
 def snug_reach(tolerance: float, dim: int) -> float:
     """The same for a quarter of the tolerance, beyond all the faces of a box together."""
-    return float(-ndtri(max(tolerance, 1e-300) / (8 * dim)))
+    deviations = float(-ndtri(max(tolerance, 1e-300) / (8 * dim)))
+    # Far out, the strip by which an end is judged holds many times the mass beyond it.
+    return deviations + max(deviations - 4, 0) / 3
 
 
 def _reach(guide: Guide, axes: Floats, deviations: float) -> Floats:

@@ -207,6 +207,8 @@ class Planner:
         places = np.unique(places)
         distances = ((places[1:] + places[:-1])[:, None] / 2 - centres) * sharpness
         densities = sharpness * np.sqrt(-np.log(goals) / 2) / np.hypot(1, distances)
+        if self._region.is_product:  # measured: long cells must resolve the far tails finely too
+            densities *= np.maximum(-np.log(goals) / 5.7, 1) ** 0.4
         # A high quantile, since a few points lie far up a steep wall, where there is no mass.
         density = np.quantile(densities, 0.97, axis=1) + 2 / np.ptp(ends)
         return places, np.append(0, (density * np.diff(places)).cumsum())
