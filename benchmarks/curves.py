@@ -33,7 +33,9 @@ def main() -> None:
     parser.add_argument("--peers", required=True, help="the Python of the peers' environment")
     parser.add_argument("picture", type=Path)
     args, figure = parser.parse_args(), Figure((9, 3.6), layout="constrained")
-    for axes, (case, curves) in zip(figure.subplots(1, 2), CURVES.items(), strict=True):
+    for axes, (case, curves) in zip(
+        figure.subplots(1, 2, sharex=True), CURVES.items(), strict=True
+    ):
         for name, (command, targets) in curves.items():
             runs = [json.loads(launch(command.format(each), args.peers)) for each in targets]
             axes.loglog(
