@@ -69,11 +69,11 @@ def test_the_heat_kernel():
     start, diffusion = np.array([0.3, -0.2, 0.0, 1.0]), np.array([0.5, 1, 2, 0.1])
     problem = fp.Problem(diffusion=diffusion, domain=SPACE, initial=fp.Point(start))
     (density,) = fp.evolve(
-        problem, [0.4], tolerance=3e-3, observables={"left": "x1 < 0 and x3 > 0"}
+        problem, [0.4], tolerance=1e-3, observables={"left": "x1 < 0 and x3 > 0"}
     )
     assert true_error(density, lambda x: normal(x, start, 0.8 * diffusion)) < density.error_estimate
     assert density.mass == pytest.approx(1, abs=1e-10)
-    assert density.observables["left"] == pytest.approx(0.5 * 0.31763, rel=3e-3)
+    assert density.observables["left"] == pytest.approx(0.5 * 0.31763, rel=1e-3)
     assert density([start]) == pytest.approx(normal(start, start, 0.8 * diffusion), rel=1e-2)
     (x3, x1), means = density.marginal("x3", "x1", bins=200)
     centres = np.stack(np.meshgrid(x3[1:] + x3[:-1], x1[1:] + x1[:-1], indexing="ij"), -1) / 2

@@ -8,6 +8,8 @@ from fpsolve.parallel import total
 from fpsolve.spaces.operator import EXITS, Operator, Solve
 
 LARGEST_BASIS = 80
+MARGIN = 0.1  # a solve's share of the error allowed in the content, as a space takes many solves
+ROUNDING = 1e-12  # of a content, relative to the sum of its terms' sizes
 
 
 class Krylov:
@@ -18,8 +20,11 @@ class Krylov:
     so what the density loses is what the sinks take, at any size of the basis.
     """
 
-    def __init__(self, operator: Operator, solve: Solve, shift: float, load: Floats) -> None:
-        self._space, self._solve, self.shift = operator.space, solve, shift
+    def __init__(
+        self, operator: Operator, solve: Solve, shift: float, load: Floats, tolerance: float
+    ) -> None:
+        self._operator, self._space, self._solve = operator, operator.space, solve
+        self.shift = shift
         space, self._sinks, self._lost = operator.space, operator.sinks, ~operator.returning
         self._conserves = not operator.equation.kills and not self._lost[EXITS].any()
         self.descends, self.comm = operator.equation.descends, space.comm
@@ -28,16 +33,22 @@ class Krylov:
         self._action = np.zeros((LARGEST_BASIS + 1, LARGEST_BASIS))  # A basis = basis action
         self._overlaps = np.zeros(LARGEST_BASIS + 1)  # of each basis vector with the first
         self._fluxes = np.zeros((len(self._sinks), LARGEST_BASIS + 1))
-        first = operator.balanced(solve(load, 0.0), shift, load)
+        first = self._solved(load, 0.0, tolerance * abs(space.dot(space.ones, load)))
+        first = operator.balanced(first, shift, load)
         self._first_load, self._content = space.mass(first), float(space.dot(self._contents, first))
         self._add(0, first, self._first_load)
+        # The rate at which the first vector's norm falls, times the shift.
+        self.decay = max(float(space.dot(load, first)) / self._overlaps[0] - 1, 0.0)
         self.size = 0
         self.exact = False  # whether A maps the space into itself
 
     def grow(self, accuracy: float) -> None:
         space, n = self._space, self.size + 1
-        vector, column = self._solve(self._last_load, accuracy), self._action[:, self.size]
         before = np.sqrt(abs(space.dot(self._last_load, self.basis[n - 1])))
+        # The content of a multiple of the first vector that is as large as the solve's error.
+        allowed = accuracy * before * abs(self._content) / np.sqrt(self._overlaps[0])
+        vector = self._solved(self._last_load, accuracy, allowed)
+        column = self._action[:, self.size]
         for _ in range(2):  # the second pass removes the rounding of the first
             part = space.dot(self._contents, vector) / self._content
             vector -= part * self.basis[0]
@@ -81,6 +92,21 @@ class Krylov:
         with np.errstate(all="ignore"):
             cross = 2 * first * (rest @ self._overlaps[1 : self.size])
             return np.sqrt(np.abs(first**2 * self._overlaps[0] + cross + (rest**2).sum(1)))
+
+    def _solved(self, load: Floats, accuracy: float, allowed: float) -> Floats:
+        """A solve, corrected once if the error in its content is not well below `allowed`.
+
+        That error is taken out along the first vector, and so acts as a source at the start. In
+        many dimensions, a residual that is small everywhere has much mass beside a narrow start.
+        """
+        space, vector = self._space, self._solve(load, accuracy)
+        slip = abs(space.dot(self._contents, vector) - space.dot(space.ones, load))
+        if not slip > MARGIN * allowed > 0:
+            return vector
+        if slip < ROUNDING * space.dot(np.abs(self._contents), np.abs(vector)):
+            return vector
+        residual = load - space.mass(vector) - self.shift * self._operator.product(vector)
+        return vector + self._solve(residual, max(MARGIN * allowed / slip / 3, 1e-4))
 
     def _add(self, row: int, vector: Floats, load: Floats) -> None:
         self.basis[row], self._last_load = vector, load

@@ -89,9 +89,9 @@ def _windows(
                 factors.close()
                 shift = float(wanted)
                 solve = factors.enter_context(operator.shifted_solver(shift))
-            krylov = Krylov(operator, solve, shift, load)
+            krylov = Krylov(operator, solve, shift, load, tolerance)
             stride = LARGEST_BASIS if spans[0] > reach else 4 if space.size < 30_000 else 2
-            _converge(krylov, spans, tolerance, stride)
+            _converge(krylov, spans, tolerance, stride, space.equation.dim)
             found = _judged(krylov, spans, min(stride, 4), tolerance)
             # So late, it is rounding that limits the accuracy, and shorter steps would not help.
             allowed = 1.0 if spans[0] > WIDEST_WINDOW * slowest else tolerance
@@ -115,12 +115,14 @@ def _windows(
                 yield Waypoint(float(now), last)
 
 
-def _converge(krylov: Krylov, spans: Floats, tolerance: float, stride: int) -> None:
+def _converge(krylov: Krylov, spans: Floats, tolerance: float, stride: int, dim: int) -> None:
     """Grow the space, with a check every `stride` vectors."""
     watched, back = np.array(spread(spans.tolist(), 8)), min(stride, 4)
     # A solve's residual acts all through the span, unless even noise wipes it out.
     power = 0.5 if krylov.descends else 1.0
     accuracy, missing = tolerance * min(1, krylov.shift / spans[-1]) ** power, 1.0
+    # Residuals are relative to the start, whose norm falls as t^(-d/4) while it diffuses.
+    accuracy /= (1 + 28 * krylov.decay / dim) ** (dim / 4)
     while not krylov.exact and krylov.size < LARGEST_BASIS and missing > 0.7 * tolerance:
         pause(krylov.comm)
         # A late vector has a small part in the answer, so an iterative solver may stop early.
