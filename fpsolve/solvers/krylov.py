@@ -33,7 +33,7 @@ class Krylov:
         self._action = np.zeros((LARGEST_BASIS + 1, LARGEST_BASIS))  # A basis = basis action
         self._overlaps = np.zeros(LARGEST_BASIS + 1)  # of each basis vector with the first
         self._fluxes = np.zeros((len(self._sinks), LARGEST_BASIS + 1))
-        first = self._solved(load, 0.0, tolerance * abs(space.dot(space.ones, load)))
+        first = self._solved(load, 0.0, tolerance * abs(float(space.dot(space.ones, load))))
         first = operator.balanced(first, shift, load)
         self._first_load, self._content = space.mass(first), float(space.dot(self._contents, first))
         self._add(0, first, self._first_load)
@@ -100,13 +100,14 @@ class Krylov:
         many dimensions, a residual that is small everywhere has much mass beside a narrow start.
         """
         space, vector = self._space, self._solve(load, accuracy)
-        slip = abs(space.dot(self._contents, vector) - space.dot(space.ones, load))
+        slip = abs(float(space.dot(self._contents, vector) - space.dot(space.ones, load)))
         if not slip > MARGIN * allowed > 0:
             return vector
         if slip < ROUNDING * space.dot(np.abs(self._contents), np.abs(vector)):
             return vector
         residual = load - space.mass(vector) - self.shift * self._operator.product(vector)
-        return vector + self._solve(residual, max(MARGIN * allowed / slip / 3, 1e-4))
+        vector += self._solve(residual, max(MARGIN * allowed / slip / 3, 1e-4))
+        return vector
 
     def _add(self, row: int, vector: Floats, load: Floats) -> None:
         self.basis[row], self._last_load = vector, load
