@@ -65,6 +65,23 @@ def test_formulas_separate_as_far_as_is_safe(text, largest):
     assert max(len(own) for term in terms for own in term) == largest
 
 
+@pytest.mark.parametrize(("tolerance", "rate"), [(1e-2, 0), (2.5e-3, 0), (1e-2, 0.25)])
+def test_loose_solves_leave_no_trace_of_a_point_start(tolerance, rate):
+    def exact(x):  # Mehler's kernel along x1 - x2, and the heat kernel across it
+        u, v = (x[..., 0] - x[..., 1]) / np.sqrt(2), (x[..., 0] + x[..., 1]) / np.sqrt(2)
+        free = normal(np.stack([v, x[..., 2], x[..., 3]], -1), np.zeros(3), np.ones(3))
+        w = np.sqrt(2 * rate)
+        sinh, tanh = (np.sinh(w) / w, np.tanh(w) / w) if rate else (1, 1)
+        return free * np.exp(-(u**2) / (2 * tanh)) / np.sqrt(2 * np.pi * sinh)
+
+    killing = f"{rate}*(x1 - x2)^2" if rate else 0
+    problem = fp.Problem(diffusion=1, killing=killing, domain=SPACE, initial=fp.Point(np.zeros(4)))
+    (density,) = fp.evolve(problem, [0.5], tolerance=tolerance)
+    # `true_error` counts all the mass that the exact density lacks as lost to the cut.
+    killed = 1 - np.cosh(np.sqrt(2 * rate)) ** -0.5
+    assert true_error(density, exact) - killed < density.error_estimate <= tolerance
+
+
 def test_the_heat_kernel():
     start, diffusion = np.array([0.3, -0.2, 0.0, 1.0]), np.array([0.5, 1, 2, 0.1])
     problem = fp.Problem(diffusion=diffusion, domain=SPACE, initial=fp.Point(start))
