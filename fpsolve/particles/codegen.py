@@ -29,10 +29,11 @@ import numba
 import numpy as np
 
 from fpsolve.particles.tables import basis, cell_of
-from fpsolve.particles.vectormath import cos, cosh, exp, log, sin, tanh
+from fpsolve.particles.vectormath import cos, cosh, exp, log, sin, tanh, use_widest_vectors
 
 
 def kernel(x, out, constants):
+    use_widest_vectors()
 {setup}
     for i in range({block}):
 {body}

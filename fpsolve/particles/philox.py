@@ -20,6 +20,7 @@ from fpsolve.particles.vectormath import (
     inline,
     polynomial,
     reinterpret,
+    use_widest_vectors,
 )
 
 BLOCK = 256  # particles that are stepped together: their arrays stay in the first-level cache
@@ -83,6 +84,7 @@ def fill_normals(
     normals: NDArray[np.float32], words: NDArray[np.uint32], numbers: Ints, draw: int, seed: int
 ) -> None:
     """Four normals for each particle of a block, as (4 * BLOCK,); `words` is as much scratch."""
+    use_widest_vectors()
     # Two plain loops vectorise better than one, and only the second is all in 32 bits.
     for i in range(BLOCK):
         first, second = philox(numbers[i], draw, seed)

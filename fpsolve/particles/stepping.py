@@ -14,7 +14,7 @@ from fpsolve.particles.philox import BLOCK, fill_normals
 from fpsolve.particles.rays import part
 from fpsolve.particles.reflection import confine_product, copy_rows
 from fpsolve.particles.swarm import ALIVE, FATE, KILLED, LIFE, NUMBER, PLACE, WHEN
-from fpsolve.particles.vectormath import OPTIONS
+from fpsolve.particles.vectormath import OPTIONS, use_widest_vectors
 from fpsolve.particles.walls import Parts, Walls
 
 
@@ -62,6 +62,7 @@ def advance(
     Each step takes the noise of `merged` steps that are as many times shorter, which couples it to
     a path with those. A particle that blew up is left where it was before.
     """
+    use_widest_vectors()
     dim, length, constants = blocks.shape[1], leg.length, motion.constants
     noise, root = math.sqrt(2 * motion.diffusivity * length), math.sqrt(length / merged)
     x, new, base, kicks = _aligned(dim), _aligned(dim), _aligned(dim), _aligned(dim)

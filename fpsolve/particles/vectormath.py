@@ -44,6 +44,17 @@ def reinterpret(_context: Any, value: Any) -> Any:
     return result(value), generate
 
 
+@intrinsic
+def use_widest_vectors(_context: Any) -> Any:
+    """In the calling function. On Intel's processors LLVM would use half of each AVX-512 register."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> None:
+        # llvmlite's own `add` knows no attribute with a value. Inlining would lose this one.
+        builder.function.attributes.update(['"prefer-vector-width"="512"', "noinline"])
+
+    return types.void(), generate
+
+
 @inline
 def polynomial(coefficients: tuple[Any, ...], x: Any) -> Any:
     result = coefficients[0]
