@@ -1,8 +1,10 @@
 import math
+import re
 
 import numba
 import numpy as np
 import pytest
+from llvmlite.binding import get_host_cpu_features
 from scipy import stats
 
 from fpsolve.particles import vectormath
@@ -91,3 +93,15 @@ def test_polynomial_functions_match_libm(name):
         found, exact = ours(x), getattr(np, name)(x)
     # A sine's argument is only known to its own rounding.
     np.testing.assert_allclose(found, exact, rtol=2e-14, atol=3e-13 * (name in ("sin", "cos")))
+
+
+@pytest.mark.skipif(not get_host_cpu_features().get("avx512f"), reason="needs AVX-512")
+def test_loops_fill_the_widest_registers():
+    @numba.njit
+    def square(x):
+        vectormath.use_widest_vectors()
+        for i in range(len(x)):
+            x[i] *= x[i]
+
+    square(np.ones(BLOCK))
+    assert re.search(r"vmulpd.*zmm", square.inspect_asm(square.signatures[0]))
