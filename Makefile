@@ -6,7 +6,7 @@ DEV := .conda/.dev-installed
 PARAVIEW := .conda-paraview/.installed
 PEERS := .venv-peers/.installed
 
-.PHONY: env demo test test-ranks test-paraview test-container lint benchmark benchmark-curves benchmark-walls benchmark-products benchmark-whole benchmark-scale faults coefficients kramers accuracy clean
+.PHONY: env demo test test-long test-ranks test-paraview test-container lint benchmark benchmark-curves benchmark-walls benchmark-products benchmark-whole benchmark-scale faults coefficients kramers accuracy clean
 
 # $(call create,PREFIX,FILE)
 define create
@@ -44,6 +44,9 @@ demo: $(ENV)
 
 test: $(DEV)
 	.conda/bin/python -m pytest --numprocesses 2 --dist loadfile
+
+test-long: $(DEV)
+	.conda/bin/python -m pytest --numprocesses 2 --dist loadfile -m long
 
 test-ranks: $(DEV)
 	.conda/bin/python -m pytest -m crowded

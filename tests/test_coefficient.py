@@ -42,6 +42,7 @@ def assert_finds(found, value, multiplicity):
         "2 normals, one fixed",
     ],
 )
+@pytest.mark.long
 def test_known_coefficients(name):
     (case,) = (case for case in CASES if case.name == name)
     assert_finds(case.run(), case.value, case.multiplicity)
@@ -59,6 +60,7 @@ def test_a_local_coefficient_where_the_prior_vanishes():
         ("ab", "a^2*b^2", "exp(-2*(a - 3)^2 - 2*(b - 3)^2)", 1 / 2, 2),
     ],
 )
+@pytest.mark.long
 def test_a_zero_with_little_share_at_first(names, divergence, prior, value, multiplicity):
     model = fp.Model(support=cube(names, 5), prior=prior)
     found = fp.learning_coefficient(model, divergence=divergence)

@@ -146,6 +146,7 @@ def test_flows_that_are_not_reversible(keys, domain):
 
 
 @pytest.mark.parametrize("diffusion", [0.1, 0.03])
+@pytest.mark.long
 def test_an_irreversible_flow_gets_the_weights_of_its_wells_right(diffusion):
     # The added drift goes along the energy's level lines, and so keeps its Gibbs density.
     problem = fp.Problem(

@@ -43,6 +43,7 @@ def test_a_driven_ornstein_uhlenbeck_process(tolerance):
         ("1e5*max(0, 1 - 1e5*abs(t - 1))", 1),
     ],
 )
+@pytest.mark.long
 def test_no_step_passes_over_a_pulse(push, impulse):
     solution = fp.evolve(fp.Problem(drift=f"{push} - x", diffusion=0.5, domain=LINE), [2])
     assert solution[0].mean[0] == pytest.approx(impulse / np.e, abs=3e-5)

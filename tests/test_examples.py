@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, integral, launch, summary
 
+pytestmark = pytest.mark.long
 EXAMPLES = ROOT / "fpsolve/examples"
 
 

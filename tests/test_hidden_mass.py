@@ -32,6 +32,7 @@ def test_a_plateau_round_a_well_holds_mass(square, monkeypatch):
 
 
 @pytest.mark.parametrize("key", ["energy", "drift"])
+@pytest.mark.long
 def test_mass_escapes_onto_a_plateau(square, key):
     energy, drift = "-10*exp(-z^2/2)", "-10*z*exp(-z^2/2)"
 

@@ -15,6 +15,7 @@ def close(found, wanted, spread, count):
     return np.abs(found - wanted).max() < 5 * spread / np.sqrt(count)
 
 
+@pytest.mark.long
 def test_a_hundred_dimensions_with_no_density(tmp_path):
     names, count = [f"x{n + 1}" for n in range(100)], 4000
     case = {
@@ -100,6 +101,7 @@ def test_a_formula_start_on_an_infinite_box():
     assert agrees(solution)
 
 
+@pytest.mark.long
 def test_every_task_on_one_and_on_two_ranks(tmp_path):
     case = {
         "equation": {"energy": "cos(x1 - x4)/2 + x3/2", "diffusion": 1},

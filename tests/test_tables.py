@@ -92,6 +92,7 @@ def test_a_periodic_table_may_repeat_its_end_or_not(nodes, bounds, phase):
     assert steady.log_z == pytest.approx(np.log(2 * np.pi * np.i0(1)), abs=1e-4)
 
 
+@pytest.mark.long
 def test_unvisited_cells_are_walls_and_islands_keep_their_mass():
     values = np.full((6, 6), np.inf)
     values[1:3, 1:3], values[3:5, 3:5] = 0, np.log(2)  # they touch at a corner alone

@@ -243,6 +243,7 @@ def test_a_formula_start_on_an_infinite_box():
 CUBE = fp.Problem(energy="(x^2 + y^2 + z^2)/2", diffusion=1, domain=fp.Box([(-np.inf, np.inf)] * 3))
 
 
+@pytest.mark.long
 def test_the_memory_budget_stops_refinement_with_the_best_result():
     with pytest.raises(fp.ToleranceError, match="memory budget") as missed:
         fp.evolve(CUBE, [1], tolerance=1e-9, memory="450M")

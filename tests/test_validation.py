@@ -18,6 +18,7 @@ CUBE = fp.Problem(energy="z", diffusion=1, domain=fp.Box([(-1, 1)] * 3))
 
 
 @pytest.mark.parametrize(("problem", "time"), [(BOWL, 1.0), (PEANUT, 0.3), (CUBE, 0.1)])
+@pytest.mark.long
 def test_a_million_particles_reject_a_diffusion_that_is_wrong_by_two_percent(problem, time):
     particles = fp.simulate(problem, [time], count=1_000_000)
     for factor in (0.98, 1.0, 1.02):
@@ -25,6 +26,7 @@ def test_a_million_particles_reject_a_diffusion_that_is_wrong_by_two_percent(pro
         assert fp.validate(solution, particles).passed == (factor == 1)
 
 
+@pytest.mark.long
 def test_p_values_are_uniform_when_all_is_right():
     solution, count = fp.evolve(PEANUT, [0.3], tolerance=1e-6), 10_000
     step = fp.simulate(PEANUT, [0.3], count=count).step

@@ -46,7 +46,7 @@ def reinterpret(_context: Any, value: Any) -> Any:
 
 @intrinsic
 def use_widest_vectors(_context: Any) -> Any:
-    """In the calling function. On Intel's processors LLVM would use half of each AVX-512 register."""
+    """In the calling function, which cannot be inlined. LLVM stops at 256 bits on Intel chips."""
 
     def generate(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> None:
         # llvmlite's own `add` knows no attribute with a value. Inlining would lose this one.
