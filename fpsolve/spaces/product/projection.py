@@ -37,12 +37,12 @@ def project(
             inspect(np.column_stack([x[ends] for x in axes]), np.zeros(2))
     lone_errors = 0.0
     for monomial in separate(formula, space.owners, space.landmarks):
-        parts = []
+        parts, share = [], tolerance / len(monomial)
         for factors, part in monomial.items():
             if len(factors) > 1:
                 own, other = _of_several(space, factors, part, tolerance)
             else:
-                own, error = _of_one(space, min(factors, default=0), part, tolerance)
+                own, error = _of_one(space, min(factors, default=0), part, share)
                 other, lone_errors = own, lone_errors + error
             parts.append((own, other))
         signed = signed + (best := math.prod(own for own, _ in parts))
@@ -52,9 +52,12 @@ def project(
 
     def errors(values: Floats) -> Floats:
         """Against a density, what the two rules differ by largely cancels. Against 1 it counts."""
-        sizes = space.by_cell(np.abs(absolute * values))
+        weighted = absolute * values
         gap = space.integral(doubt * values if np.ndim(values) else np.abs(doubt))
-        return sizes * (lone_errors + abs(gap) / max(float(total(space.comm, sizes.sum())), 1e-300))
+        error = lone_errors * abs(space.integral(weighted)) + abs(gap)
+        # A peak's projection swings along every axis, so its size shows only where the error is.
+        sizes = space.by_cell(np.abs(weighted))
+        return sizes * (error / max(float(total(space.comm, sizes.sum())), 1e-300))
 
     return Projection(signed, absolute, errors)
 
