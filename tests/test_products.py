@@ -82,6 +82,30 @@ def test_loose_solves_leave_no_trace_of_a_point_start(tolerance, rate):
     assert true_error(density, exact) - killed < density.error_estimate <= tolerance
 
 
+@pytest.mark.parametrize("width", np.geomspace(0.01, 0.3, 7))
+def test_a_narrow_start_is_integrated_to_the_tolerance_and_known_to_be(width):
+    box, start = fp.Box([(-6, 7)] * 4), fp.Point(np.zeros(4))
+    problem = fp.Problem(diffusion=1, domain=box, initial=start)
+    space = fp.evolve(problem, [1.0], degree=10, cells=1, **BARE)[0].space
+    text = "exp(-((x1 - 0.3)^2 + (x2 + 1.1)^2 + (x3 - 0.7)^2 + x4^2)/(2*w^2))/(2*pi*w^2)^2"
+    found = space.project(Formula.parse(text, NAMES, {"w": width}, "initial"), 1e-3)
+    assert space.integral(found.signed) == pytest.approx(1, abs=1e-3)
+    assert found.errors(np.ones(())).sum() <= 1e-3
+
+
+@pytest.mark.long
+def test_what_flows_out_through_the_cut_raises_no_spike_at_a_point_start():
+    matrix = np.array([[6, 6, -4, -1], [0, 4, 1, -3], [4, 8, -4, -2], [-1, -2, 5, -1]]) / 10
+    noise, start, time = np.diag([2.6, 0.8, 0.34, 2.2]), np.array([-0.3, 0, -1.7, 1.5]), 0.55
+    problem, steady = linear(matrix, noise, initial=fp.Point(start))
+    flow = expm(time * matrix)
+    (density,) = fp.evolve(problem, [time], tolerance=3e-3)
+    exact = gaussian(flow @ start, steady - flow @ steady @ flow.T)
+    assert true_error(density, exact) < density.error_estimate <= 3e-3
+    assert density([start]) == pytest.approx(exact(start), rel=3e-3)
+    assert density.mass == pytest.approx(1, abs=1e-10)
+
+
 def test_the_heat_kernel():
     start, diffusion = np.array([0.3, -0.2, 0.0, 1.0]), np.array([0.5, 1, 2, 0.1])
     problem = fp.Problem(diffusion=diffusion, domain=SPACE, initial=fp.Point(start))

@@ -16,7 +16,7 @@ from fpsolve.solvers.adaptivity import Finding, Survey
 from fpsolve.solvers.assessment import Assessor, Cause, Estimate
 from fpsolve.solvers.comparison import Comparison, blended
 from fpsolve.solvers.course import SURVEY, VERIFICATION, Course
-from fpsolve.solvers.frames import ROUNDING, Frame, Watch, never_rising
+from fpsolve.solvers.frames import ROUNDING, Frame, Watch, never_rising, replenished
 from fpsolve.solvers.lookout import Lookout
 from fpsolve.solvers.numerics import Numerics
 from fpsolve.solvers.transient import integrate_in_time
@@ -90,7 +90,7 @@ class Evolution:
         tolerance, equation = self.numerics.tolerance, space.equation
         load = start_load(space, self.start, tolerance / 10)
         chance = tolerance / (1 + self.times[-1] / space.diffusion_time())
-        operator = space.operator(cut, load.vector).confined(
+        operator = space.operator(cut).confined(
             load.highest_energy, chance * (ROUNDING if equation.drains else 1)
         )
         # The integrators measure in L2. In many dimensions, a widespread error has more L1.
@@ -103,7 +103,7 @@ class Evolution:
             course.add(found)
         frames = [
             replace(frame, taken=frame.taken + self.taken, error=frame.error * thinness)
-            for frame in course.frames
+            for frame in map(replenished, course.frames)
         ]
         fluxes = np.zeros((len(frames), len(self.taken)))
         if equation.exits or equation.kills:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats
+from fpsolve.spaces.operator import CUT
 from fpsolve.spaces.space import Space
 
 ROUNDING = 1e-12  # of the initial mass: no error below this is asked for, however little is left
@@ -56,6 +57,16 @@ def has_blown_up(space: Space, vector: Floats) -> bool:
     return not size_of(space, vector) < 30
 
 
+def replenished(frame: Frame) -> Frame:
+    """With what flowed out through the cut made up for, in proportion to all that did not.
+
+    Put back at a point start, it would raise a spike that has no L2 norm from four dimensions on.
+    """
+    scale = 1 / max(1 - frame.taken[CUT], ROUNDING)
+    taken = np.append(scale * frame.taken[:CUT], frame.taken[CUT])
+    return replace(frame, coefficients=scale * frame.coefficients, taken=taken)
+
+
 def never_rising(frames: Iterable[tuple[Space, Frame]], returning: Bools) -> list[Frame]:
     """The nearest frames in which no sink gives back, and the mass does not rise.
 
@@ -63,6 +74,7 @@ def never_rising(frames: Iterable[tuple[Space, Frame]], returning: Bools) -> lis
     below. What this changes, and any gap in the balance, is added to each frame's error.
     """
     mass, taken, mended = 1.0, np.zeros(len(returning)), []
+    returning = np.append(returning[:CUT], True)  # the frames are replenished
     for space, frame in frames:
         found = float(space.dot(space.volumes, frame.vector))
         left = min(max(found, 0.0), mass)

@@ -26,7 +26,9 @@ class Krylov:
         self._operator, self._space, self._solve = operator, operator.space, solve
         self.shift = shift
         space, self._sinks, self._lost = operator.space, operator.sinks, ~operator.returning
-        self._conserves = not operator.equation.kills and not self._lost[EXITS].any()
+        self._conserves = not (
+            operator.equation.kills or operator.lets_out or self._lost[EXITS].any()
+        )
         self.descends, self.comm = operator.equation.descends, space.comm
         self._contents = space.volumes + shift * operator.loss
         self.basis = np.empty((LARGEST_BASIS + 1, len(load)))

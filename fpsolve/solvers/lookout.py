@@ -100,7 +100,7 @@ class Lookout:
 
     def parts(self) -> dict[str, float]:
         """Of the error: those that a second solve does not show."""
-        cut = float(self.cut_errors.sum()) + 2 * self.escaped  # missed there, and extra at home
+        cut = float(self.cut_errors.sum()) + 2 * self.escaped  # missed there, and extra elsewhere
         return {
             Cause.CUT: cut,
             Cause.HIDDEN: self._hidden_mass(),

@@ -51,9 +51,7 @@ class Reduction(ExitStack):
             self.pins = np.vstack([self.pins, space.peak(vertices[:, : space.partition.dim + 1])])
             self.close()
         # What flows out through a cut goes back to the state that it came from.
-        walls = operator.returning.copy()
-        walls[CUT] = False
-        self._catches = np.vstack([self.pins * self._paces, operator.sinks[walls]])
+        self._catches = np.vstack([self.pins * self._paces, operator.sinks[operator.returning]])
         loads = [*self.pins, *space.reinjections]
         self.stays = np.reshape(
             [self._solve(load) for load in loads], (len(loads), len(space.ones))

@@ -86,7 +86,7 @@ class MeshOperator(Operator):
                 yield solve
                 return
             # Reinjection has low rank, and enters by Woodbury's formula.
-            fluxes, dot = shift * self.sinks[self.returning][: len(self.returns)], self.space.dot
+            fluxes, dot = shift * self.sinks[self.returning], self.space.dot
             fluxes, loads = (self.returns, fluxes) if transposed else (fluxes, self.returns)
             spread = np.array([solve(load) for load in loads])
             spread = np.linalg.solve(np.eye(len(spread)) - dot(spread, fluxes.T), spread)

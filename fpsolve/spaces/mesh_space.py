@@ -54,8 +54,8 @@ class MeshSpace(Space):
         same_cells = isinstance(other, MeshSpace) and self.partition is other.partition
         return same_cells and self.degree == other.degree
 
-    def operator(self, cut: Cut | None = None, home: Floats | None = None) -> MeshOperator:
-        return MeshOperator(self, cut=cut, home=home)
+    def operator(self, cut: Cut | None = None) -> MeshOperator:
+        return MeshOperator(self, cut=cut)
 
     @cached_property
     def facets(self) -> dict[int, tuple[Ints, Facets]]:

@@ -25,14 +25,13 @@ EXITS = slice(KILLED)
 class Operator(ABC):
     """M dq/dt + K q = 0, where the integral of K q is the flux into the sinks that return nothing.
 
-    The sinks are the walls that let mass out, the killing, and the outflow through a cut, which
-    returns to the load `home`. Every method is collective.
+    The sinks are the walls that let mass out, the killing, and the outflow through a cut. Every
+    method is collective.
     """
 
     space: Space
     time: float = 0.0
     cut: Cut | None = None
-    home: Floats | None = None
 
     @property
     @abstractmethod
@@ -80,14 +79,12 @@ class Operator(ABC):
     def returning(self) -> Bools:
         """Which sinks put back what they take."""
         walls = [wall.reinject is not None for wall in self.equation.exits]
-        return np.array([*walls, False, self.lets_out])
+        return np.array([*walls, False, False])
 
     @cached_property
     def returns(self) -> Floats:
         """For each of those, the load at which it does so."""
-        rows = list(self.space.reinjections)
-        if self.lets_out and self.home is not None:
-            rows.append(self.home)
+        rows = self.space.reinjections
         return np.reshape(rows, (len(rows), self.space.owned))
 
     @cached_property

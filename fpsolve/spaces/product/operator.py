@@ -129,7 +129,7 @@ class ProductOperator(Operator):
     @cached_property
     def _catches(self) -> Floats:
         """The sinks that have `returns`."""
-        return self.sinks[np.flatnonzero(self.returning)[: len(self.returns)]]
+        return self.sinks[self.returning]
 
     @cached_property
     def _terms(self) -> list[Term]:

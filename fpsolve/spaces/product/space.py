@@ -80,8 +80,8 @@ class ProductSpace(Space):
             for own, each in zip(self.factors, other.factors, strict=True)
         )
 
-    def operator(self, cut: Cut | None = None, home: Floats | None = None) -> ProductOperator:
-        return ProductOperator(self, cut=cut, home=home)
+    def operator(self, cut: Cut | None = None) -> ProductOperator:
+        return ProductOperator(self, cut=cut)
 
     def mass(self, vector: Floats) -> Floats:
         return self.layout.apply([factor.mass for factor in self.factors], vector).ravel()
