@@ -92,7 +92,7 @@ class Lookout:
             if in_time is None:
                 self._cut_noise = np.maximum(self._cut_noise, noise)
             else:  # only what stands out from the density's own errors
-                near = np.maximum(near - 3 * noise - in_time, 0)
+                near = np.maximum(near - 3 * noise - 2 * in_time, 0)
             near = worth * np.abs(near) * self._leaks
             if reported and not space.equation.descends:
                 near = near * _leverage(space, self._cut, values)
