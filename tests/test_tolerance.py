@@ -23,6 +23,16 @@ def test_random_problems_with_known_answers(dim, seed, digits):
     assert max(map(known.error, known.solve())) <= known.tolerance
 
 
+@pytest.mark.parametrize(("dim", "cells"), [(1, 1), (1, 3), (1, 5), (2, 3), (3, 3)])
+def test_a_symmetric_density_on_few_cells_has_an_honest_estimate(dim, cells):
+    start = np.zeros(dim)
+    problem = fp.Problem(diffusion=1, domain=fp.Box([(-5.5, 5.5)] * dim), initial=fp.Point(start))
+    with pytest.raises(fp.ToleranceError) as missed:
+        fp.evolve(problem, [0.5], degree=6, cells=cells, adapt=False, tolerance=1e-4)
+    (density,) = missed.value.result
+    assert true_error(density, lambda x: normal(x, start, np.ones(dim))) < density.error_estimate
+
+
 def test_times_over_many_decades_have_meshes_of_their_own():
     solution = fp.evolve(fp.Problem(diffusion=0.5, domain=PLANE), 10.0 ** np.arange(-6, 7, 3))
     for density in solution:

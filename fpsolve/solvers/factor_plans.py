@@ -31,7 +31,8 @@ from fpsolve.problem.separation import factors_of, is_polynomial, section, separ
 from fpsolve.solvers import first_mesh
 from fpsolve.solvers.marking import refine_to_goal
 from fpsolve.solvers.numerics import CELLS_NEED_A_BOX, Numerics
-from fpsolve.spaces.product.factor import Factor, step
+from fpsolve.spaces.mesh_space import step
+from fpsolve.spaces.product.factor import Factor
 
 HIGHEST_DEGREE = {1: 10, 2: 6, 3: 4}
 HIGHEST_ALONE = 36  # one cell needs a fifth fewer nodes than several, if nothing calls for grading
@@ -49,7 +50,7 @@ class FactorPlan:
     kept: Floats | None = None  # for an interval: the vertices that its next mesh must have too
 
     def finer(self) -> "FactorPlan":
-        return replace(self, degree=self.degree + step(len(self.mesh.cells)))
+        return replace(self, degree=self.degree + step(self.mesh))
 
     @property
     def sizes(self) -> tuple[float, float]:
@@ -106,7 +107,7 @@ class Planner:
 
     def allows(self, plan: FactorPlan) -> bool:
         """Its degree, as a last step."""
-        return plan.degree <= self._highest_for(plan) + step(len(plan.mesh.cells))
+        return plan.degree <= self._highest_for(plan) + step(plan.mesh)
 
     def _highest_for(self, plan: FactorPlan) -> int:
         if plan.kept is None:

@@ -17,11 +17,6 @@ from fpsolve.spaces.product.layout import Matrix
 LARGEST_DENSE = 200
 
 
-def step(cells: int) -> int:
-    """To the next degree. On a lone cell, a symmetric function has only every other one."""
-    return 2 if cells == 1 else 1
-
-
 @dataclass(frozen=True, eq=False)
 class Rule:
     """A quadrature rule on a factor's cells, or on some facets."""
@@ -82,7 +77,7 @@ class Factor:
             self.inner_mass = self.stored(self.mass * self.basis * self.basis[:, None])
 
     def finer(self) -> "Factor":
-        return Factor(self.space.with_degree(self.space.degree + step(len(self.cells))), self.axes)
+        return Factor(self.space.finer(), self.axes)
 
     def stored(self, matrix: Matrix) -> Matrix:
         """In the form that is quickest for this size."""

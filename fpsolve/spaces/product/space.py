@@ -21,7 +21,8 @@ from fpsolve.problem.formula import Formula
 from fpsolve.problem.landscape import Landscape
 from fpsolve.problem.separation import factors_of, finite_on_grid, section
 from fpsolve.spaces.coefficients import crossed_cells
-from fpsolve.spaces.product.factor import Factor, step
+from fpsolve.spaces.mesh_space import step
+from fpsolve.spaces.product.factor import Factor
 from fpsolve.spaces.product.layout import Kronecker, Layout, kron
 from fpsolve.spaces.product.operator import ProductOperator
 from fpsolve.spaces.product.projection import project
@@ -262,7 +263,7 @@ class ProductSpace(Space):
             typical = scale * size / np.sqrt(element.weights.sum())
             l1.append(L1_OVER_L2 * typical * spread * volumes)
             squares.append(typical**2 * volumes)
-            decays.append(decay ** step(len(volumes)))
+            decays.append(decay ** step(factor.space.partition.mesh))
         sums = np.array([each.sum() for each in l1])  # the factors' errors are orthogonal
         overlap = np.linalg.norm(sums) / (sums.sum() + 1e-300)
         return Detail(self.own(l1) * overlap, self.own(squares), self.own(decays))
