@@ -95,6 +95,8 @@ class Evolution:
         )
         # The integrators measure in L2. In many dimensions, a widespread error has more L1.
         thinness = 2 * 1.5 ** (equation.dim - 4) if equation.dim > 3 else 1.0
+        if equation.dim == 3 and not equation.descends:  # such a flow may spread it far and wide
+            thinness = 3.0
         in_time = max(slack * tolerance * self._time_share / thinness, 1e-13)
         left = self.times[len(course.frames) :]
         for found in integrate_in_time(
@@ -140,6 +142,7 @@ class Evolution:
         for frame in spread(frames, SURVEYED_FRAMES):
             lookout.see(frame.vector)
         lookout.escaped = max(abs(frame.taken[CUT]) for frame in frames)
+        lookout.in_time = frames[-1].error
         self._last = _Solved(frames, fluxes, start_errors, lookout, course)
         return self._last
 

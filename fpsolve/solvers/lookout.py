@@ -20,7 +20,10 @@ BY_CELL = "shares", "relative", "slopes", "masses"
 
 
 class Lookout:
-    """`escaped` is the mass that flowed out through the cut. The energy is examined at `times`."""
+    """The energy is examined at `times`.
+
+    `escaped` is the mass that flowed out through the cut, and `in_time` the integrator's error.
+    """
 
     def __init__(
         self,
@@ -31,7 +34,8 @@ class Lookout:
         times: Iterable[float] = (0.0,),
         steady: bool = False,
     ) -> None:
-        self._tolerance, self.carried, self.escaped = tolerance, False, 0.0
+        self._tolerance, self.carried = tolerance, False
+        self.escaped, self.in_time = 0.0, 0.0
         self.space, self.decay, self._error = space, 0.0, 0.0
         cells = space.cell_volumes
         self._shares, self._relative, self._slopes, self._masses = np.zeros((4, len(cells)))
@@ -133,7 +137,7 @@ class Lookout:
         tolerance = self._tolerance
         wider, allowed = None, tolerance / 4 / max(len(self._leaks), 1)
         # A flow carries the errors of the bulk out to the cut.
-        carried = 0.0 if self.space.equation.landscape else self._error
+        carried = 0.0 if self.space.equation.landscape else max(self._error, self.in_time)
         tight = self.cut_errors > np.maximum(max(allowed, carried), 3 * self._cut_noise)
         if self._cut is not None and self._cut.snug:  # each end's share is too little to go by
             tight &= self.cut_errors.sum() > tolerance / 2.5
