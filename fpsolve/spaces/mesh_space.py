@@ -35,10 +35,11 @@ from fpsolve.spaces.weak_form import Batch
 def step(mesh: Triangulation) -> int:
     """To the next degree.
 
-    On a grid of few cells with one in the middle, an odd degree adds little to a symmetric density.
+    On a line, one more degree is one more mode a cell, and a narrow start may sit at its zero. On a
+    grid of few cells with one in the middle, an odd degree adds little to a symmetric density.
     """
     grids = [across**mesh.dim * math.factorial(mesh.dim) for across in (1, 3, 5)]
-    return 2 if mesh.cell_count in grids else 1
+    return 2 if mesh.dim == 1 or mesh.cell_count in grids else 1
 
 
 class MeshSpace(Space):
