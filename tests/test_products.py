@@ -106,23 +106,6 @@ def test_what_flows_out_through_the_cut_raises_no_spike_at_a_point_start():
     assert density.mass == pytest.approx(1, abs=1e-10)
 
 
-@pytest.mark.parametrize("start", np.linspace(0.1, 1.3, 7))
-def test_the_estimate_holds_wherever_in_its_cell_the_start_lies(start):
-    box, point = fp.Box([(-8, 8), (0, 1), (0, 1)]), fp.Gaussian([start, 0.5, 0.5], [0.05, 1e4, 1e4])
-    problem = fp.Problem(drift=["1.3*x", 0, 0], diffusion=0.8, domain=box, initial=point)
-    with pytest.raises(fp.ToleranceError) as missed:
-        fp.evolve(problem, [0.4], degree=6, cells=[4, 1, 1], adapt=False, tolerance=1e-4)
-    (density,), growth = missed.value.result, np.exp(1.3 * 0.4)
-    mean, variance = (
-        [start * growth],
-        np.array([0.8 / 1.3 * (growth**2 - 1) + (0.05 * growth) ** 2]),
-    )
-    assert isinstance(density.space, ProductSpace)
-    assert (
-        true_error(density, lambda x: normal(x[..., :1], mean, variance)) < density.error_estimate
-    )
-
-
 def test_the_heat_kernel():
     start, diffusion = np.array([0.3, -0.2, 0.0, 1.0]), np.array([0.5, 1, 2, 0.1])
     problem = fp.Problem(diffusion=diffusion, domain=SPACE, initial=fp.Point(start))

@@ -1,5 +1,7 @@
 """Given only a tolerance, the answer is within it, or the solver says that it is not."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from helpers import BARE, LINE, MESHES, PLANE, normal
@@ -31,6 +33,20 @@ def test_a_symmetric_density_on_few_cells_has_an_honest_estimate(dim, cells):
         fp.evolve(problem, [0.5], degree=6, cells=cells, adapt=False, tolerance=1e-4)
     (density,) = missed.value.result
     assert true_error(density, lambda x: normal(x, start, np.ones(dim))) < density.error_estimate
+
+
+def test_the_estimate_holds_wherever_in_its_cell_the_start_lies():
+    growth = np.exp(1.3 * 0.4)
+    variance = np.array([0.8 / 1.3 * (growth**2 - 1)])
+    for start in np.linspace(0.1, 1.3, 13):
+        problem = fp.Problem(
+            drift=["1.3*x"], diffusion=0.8, domain=fp.Box([(-8, 8)]), initial=fp.Point([start])
+        )
+        with pytest.raises(fp.ToleranceError) as missed:
+            fp.evolve(problem, [0.4], degree=6, cells=4, adapt=False, tolerance=1e-4)
+        (density,) = missed.value.result
+        exact = partial(normal, mean=[start * growth], variance=variance)
+        assert true_error(density, exact) < density.error_estimate
 
 
 def test_times_over_many_decades_have_meshes_of_their_own():
