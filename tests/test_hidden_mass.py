@@ -72,6 +72,35 @@ def test_small_spots_of_an_observable_and_of_killing():
     assert dying.killed == pytest.approx(fp.evolve(plane, [1])[0].killed, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("dim", "on_wall"),
+    [
+        (1, False),
+        (2, False),
+        (4, False),
+        (2, True),
+        pytest.param(3, True, marks=pytest.mark.long),
+        (4, True),
+    ],
+)
+def test_a_narrow_sink_takes_its_share_wherever_it_falls_among_the_points(dim, on_wall):
+    """So weak a sink leaves the density flat, and its integral is the rate of decay."""
+    names, rng = [*"xyzw"[:dim]], np.random.default_rng(0)
+    for _ in range(25 if dim < 3 else 3):
+        places, width = rng.uniform(0.15, 0.85, 2), 10 ** rng.uniform(-2.3, -1.5)
+        bumps = [
+            f"exp(-(({x} - {at})/{width})^2/2)/({width}*sqrt(2*pi))"
+            for x, at in zip(names[: 1 if on_wall else 2], places, strict=False)
+        ]
+        rate = "*".join(["1e-3", *bumps])
+        wall = {"kind": "reactive", "rate": rate, "where": "y > 0.9999"}
+        keys = {"boundary": {"top": wall}} if on_wall else {"killing": rate}
+        box = fp.Box([(0, 1)] * dim)
+        problem = fp.Problem(variables=names, diffusion=1, domain=box, initial="1", **keys)
+        (density,) = fp.evolve(problem, [500], **LOOSE)
+        assert density.mass == pytest.approx(np.exp(-0.5), rel=1e-2)
+
+
 def test_a_small_round_window_in_a_face():
     where = "x1 > 0.999 and (x2 - 0.31)^2 + (x3 - 0.77)^2 < 0.03^2"
     boundary = {"window": {"kind": "reactive", "rate": 1, "where": where}}

@@ -3,13 +3,15 @@
 import numpy as np
 
 from fpsolve.arrays import Bools, Floats
-from fpsolve.meshing.cells import Cells, corners
+from fpsolve.meshing.cells import Cells, corners, quadrature
 from fpsolve.meshing.patches import Patches, batches
 from fpsolve.meshing.rules import changes_sign
 from fpsolve.problem.formula import Formula
+from fpsolve.problem.separation import is_polynomial
 
 MOST_PATCHES = 2000  # followed at each level of the search, in each batch of cells
 HALVINGS = 36  # of a cell along each axis, at most
+RESOLVING_HALVINGS = 5  # enough for a feature that is seen; a singularity would ask for ever more
 
 
 def hidden_features(energy: Formula, cells: Cells, seen_at: Floats, scale: float | Floats) -> Bools:
@@ -44,9 +46,32 @@ def _search(energy: Formula, cells: Cells, seen_at: Floats, scale: Floats) -> Bo
         if not len(open_):
             break
         patches = patches[open_[np.argsort(-excess[open_])[:MOST_PATCHES]]].split()
-        found = np.abs(energy.gradient(patches.place(centre)[0][:, 0])) * widths[patches.owners]
+        middles = cells[patches.owners].points(patches.in_cells(centre))[:, 0]
+        found = np.abs(energy.gradient(middles)) * widths[patches.owners]
         hidden[patches.owners[found.sum(1) > steep[patches.owners] * 2 / 3]] = True
     return hidden & ~singular
+
+
+def unresolved_features(formula: Formula, cells: Cells, degree: int, scale: Floats) -> Bools:
+    """The cells whose mean depends on the rule: solves near this degree may agree by chance.
+
+    What is far below the `scale` is ignored, and so are cells with a seam, which get other rules.
+    """
+    unresolved = np.zeros(len(cells), bool)
+    if formula.uniform or formula.opaque or is_polynomial(formula):
+        return unresolved
+    rules = [quadrature(cells.dim, 2 * degree + more) for more in (0, 2, 4)]
+    for batch in batches(len(cells), len(rules[-1][1])):
+        means = []
+        with np.errstate(invalid="ignore", over="ignore"):
+            for local, weights in rules:
+                values = formula(points := cells[batch].points(local))
+                means.append(values @ weights / weights.sum())
+            variation = np.abs(values - means[-1][:, None]) @ weights / weights.sum()
+            unresolved[batch] = np.ptp(means, axis=0) > variation / 100 + scale[batch] / 1000
+        for seam in formula.seams:
+            unresolved[batch] &= ~changes_sign(seam(points))
+    return unresolved
 
 
 def hidden_seams(seam: Formula, cells: Cells) -> Bools:

@@ -12,13 +12,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Bools, Floats
 from fpsolve.errors import InputError
 from fpsolve.meshing.boundary import boundary_points
 from fpsolve.meshing.box import mesh_box
 from fpsolve.meshing.cells import quadrature
 from fpsolve.meshing.cut import Cut
-from fpsolve.meshing.features import hidden_features
+from fpsolve.meshing.features import RESOLVING_HALVINGS, hidden_features, unresolved_features
 from fpsolve.meshing.guide import Guide
 from fpsolve.meshing.periodic import FEWEST_CELLS, glue
 from fpsolve.meshing.refinement import fit, refine
@@ -300,19 +300,37 @@ class Planner:
             )
             formula, hidden = next((each for each in found if each[1].any()), (None, sizes < 0))
             if formula is None:
-                return plan
+                return self._resolved(plan, sections) if self._numerics.adapt else plan
             if not self._numerics.adapt:
                 break
-            plan = replace(plan, mesh=refine(mesh, mesh.dim * hidden, self._metric(plan))[0])
-            if plan.kept is not None:
-                around = np.append(cells.vertices[hidden], cells.centres()[hidden])
-                plan = replace(plan, kept=np.union1d(plan.kept, around))
+            plan = self._halved(plan, hidden)
         assert formula is not None
         names = ", ".join(self._equation.variables[axis] for axis in plan.axes)
         raise InputError(
             f"{formula.key}: near {names} = {formula.where(cells.centres()[hidden.argmax()])} it "
             "has a feature that is too narrow for the mesh. Widen it, or allow a finer mesh."
         )
+
+    def _resolved(self, plan: FactorPlan, sections: list[tuple[Formula, float, int]]) -> FactorPlan:
+        """Refined further, until the quadrature rules agree on the features that they see."""
+        for _ in range(RESOLVING_HALVINGS):
+            cells = plan.mesh.geometry
+            sizes, marks = np.ptp(cells.vertices, axis=1).max(1), np.zeros(len(cells), bool)
+            for formula, scale, power in sections:
+                marks |= unresolved_features(formula, cells, plan.degree, scale / sizes**power)
+            if not marks.any():
+                break
+            plan = self._halved(plan, marks)
+        return plan
+
+    def _halved(self, plan: FactorPlan, chosen: Bools) -> FactorPlan:
+        """An interval keeps the new cells in all its later meshes."""
+        mesh, cells = plan.mesh, plan.mesh.geometry
+        plan = replace(plan, mesh=refine(mesh, mesh.dim * chosen, self._metric(plan))[0])
+        if plan.kept is None:
+            return plan
+        around = np.append(cells.vertices[chosen], cells.centres()[chosen])
+        return replace(plan, kept=np.union1d(plan.kept, around))
 
     def _sections(self, axes: list[int]) -> Iterator[tuple[Formula, float, int]]:
         """Of the coefficients. Each comes with what is too weak to matter, times a power of h."""
@@ -324,6 +342,11 @@ class Planner:
                 *((each, diffusion / 10, 1) for each in equation.forces),
                 *((each, diffusion / 100, 0) for each in equation.diffusion),
                 (equation.killing, diffusion * self._numerics.tolerance, 2),
+                *(
+                    (w.rate, diffusion * self._numerics.tolerance, 1)
+                    for w in equation.walls
+                    if w.rate
+                ),
             ]
             for formula, scale, power in {each[0].root: each for each in scaled}.values():
                 factors = factors_of(formula, self._owners)

@@ -1,6 +1,6 @@
 """What a mesh needs for an equation's walls and coefficients, whatever the density may be."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,12 @@ from fpsolve.exchange import Directory
 from fpsolve.meshing.boundary import facet_labels, wall_seams
 from fpsolve.meshing.cells import Cells, quadrature
 from fpsolve.meshing.cut import Cut
-from fpsolve.meshing.features import hidden_features, hidden_seams
+from fpsolve.meshing.features import (
+    RESOLVING_HALVINGS,
+    hidden_features,
+    hidden_seams,
+    unresolved_features,
+)
 from fpsolve.meshing.patches import Patches
 from fpsolve.meshing.refinement import fit, refine
 from fpsolve.meshing.region import Region
@@ -78,7 +83,7 @@ class Preparation:
         for _ in range(MOST_HALVINGS):
             formula, hidden = self._hidden(mesh, degree, tolerance)
             if formula is None:
-                return mesh
+                return self._resolve(mesh, metric, degree, tolerance, most)
             finer = refine(mesh, mesh.dim * hidden, metric)[0]
             where = np.vstack(mesh.comm.allgather(mesh.geometry[hidden > 0][:1].centres()))[0]
             if finer is mesh or finer.cell_count > most:
@@ -146,19 +151,54 @@ class Preparation:
             touched = np.append(touched, mesh.glued[cells[cells >= 0]])
         return _at_any(mesh.comm, mesh.glued, touched)
 
+    def _resolve(
+        self, mesh: Triangulation, metric: Floats, degree: int, tolerance: float, most: float
+    ) -> Triangulation:
+        """Go on until the quadrature rules agree on the features that they see."""
+        for _ in range(RESOLVING_HALVINGS):
+            marks = np.zeros(len(mesh.cells), np.int64)
+            for formula, cells, owners, scale in self._coefficients(mesh, tolerance):
+                marks[owners[unresolved_features(formula, cells, degree, scale)]] = mesh.dim
+            if not anywhere(mesh.comm, marks > 0):
+                break
+            if (finer := refine(mesh, marks, metric)[0]).cell_count > most:
+                break
+            mesh = balanced(finer)
+        return mesh
+
     def _hidden(
         self, mesh: Triangulation, degree: int, tolerance: float
     ) -> tuple[Formula | None, Ints]:
         """The first formula with an unseen feature, and a 1 for each cell that has it."""
-        comm, cells, seen_at = mesh.comm, mesh.geometry, quadrature(mesh.dim, 2 * degree + 1)[0]
+        comm, numbers = mesh.comm, np.arange(len(mesh.cells))
+        for formula, cells, owners, scale in self._coefficients(mesh, tolerance):
+            hidden = np.zeros(len(cells), bool)
+            if not formula.tabulated:
+                seen_at = quadrature(cells.dim, 2 * degree + 1)[0]
+                hidden = search_in_blocks(comm, partial(_unseen, formula, seen_at), cells, scale)
+            for seam in formula.steps if cells.dim == mesh.dim else ():
+                hidden |= _stray(comm, seam, cells, mesh.glued)
+            if anywhere(comm, hidden):
+                return formula, 1 * np.isin(numbers, owners[hidden])
+        for seam in self._wall_seams:
+            stray = _stray(comm, seam, mesh.boundary, mesh.point_numbers[mesh.boundary_vertices])
+            if anywhere(comm, stray):
+                return seam, 1 * np.isin(numbers, mesh.boundary_owners[0][stray])
+        return None, np.zeros(0, np.int64)
+
+    def _coefficients(
+        self, mesh: Triangulation, tolerance: float
+    ) -> Iterator[tuple[Formula, Cells, Ints, Floats]]:
+        """Each that varies, its cells or facets, their cells, and what is too weak to matter."""
+        cells, numbers = mesh.geometry, np.arange(len(mesh.cells))
         for equation in map(self.equation.at, self._times):
             pushes = [*equation.forces, *equation.diffusion, equation.killing]
-            if all(each.uniform for each in pushes) and not (self._wall_seams or self._rare):
+            rates = [wall.rate for wall in equation.walls if wall.rate and mesh.dim > 1]
+            if all(each.uniform for each in [*pushes, *rates]) and not self._rare:
                 continue
             sizes = np.ptp(cells.vertices, axis=1)
             diffusion = equation.diffusivities(mesh.landmarks)
             pace, largest = (diffusion / sizes**2).max(1), diffusion.max()
-            # What is too weak to matter: a drift, a change in D and a death rate.
             scales = [
                 *(pace * sizes.T / 10),
                 *[np.full(len(cells), largest / 100)] * mesh.dim**2,
@@ -169,22 +209,12 @@ class Preparation:
                 faint = np.full(len(cells), (equation.kT or largest) / 10)
                 scales += [faint] * (1 + len(self._sets))
             for formula, scale in zip(pushes, scales, strict=True):
-                hidden = np.zeros(len(cells), bool)
-                if not formula.tabulated and not formula.uniform:
-                    hidden = search_in_blocks(
-                        comm, partial(_unseen, formula, seen_at), cells, scale
-                    )
-                for seam in formula.steps:
-                    hidden |= _stray(comm, seam, cells, mesh.glued)
-                if anywhere(comm, hidden):
-                    return formula, 1 * hidden
-            for seam in self._wall_seams:
-                stray = _stray(
-                    comm, seam, mesh.boundary, mesh.point_numbers[mesh.boundary_vertices]
-                )
-                if anywhere(comm, stray):
-                    return seam, 1 * np.isin(np.arange(len(cells)), mesh.boundary_owners[0][stray])
-        return None, np.zeros(0, np.int64)
+                if not formula.uniform:
+                    yield formula, cells, numbers, scale
+            for rate in rates:
+                if not rate.uniform:
+                    owners = mesh.boundary_owners[0]
+                    yield rate, mesh.boundary, owners, (pace * sizes.min(1) * tolerance)[owners]
 
 
 def _at_any(comm: Comm, vertices: Ints, marked: Ints) -> Bools:
