@@ -53,6 +53,7 @@ class Evolution:
     earliest: float  # from when on the density's way is watched
     _time_share: float = 0.2  # of the tolerance
     _last: _Solved | None = None
+    _cut: Cut | None = None  # of the last round
 
     def bare(self, space: Space, cut: Cut | None) -> list[Estimate]:
         assessor = Assessor(space, self.observables, self.numerics.tolerance)
@@ -67,6 +68,10 @@ class Evolution:
             saved = journal.recall(CARE)
             self._time_share, self.earliest = saved or (self._time_share, self.earliest)
             journal.note(CARE, lambda: (self._time_share, self.earliest))
+        # A flow that spreads carries the error in time far out, where it passes for a tail.
+        if self._cut is not None and cut is not self._cut and space.equation.landscape is None:
+            self._time_share = np.clip(2e-4, self._time_share / 4, self._time_share).item()
+        self._cut = cut
         lower = self._solve(space, cut, self._slacks()[0], SURVEY)
         finding = self._finding(lower, self.comparison.gain(lower.lookout.decay))
         return Survey(finding, lambda: self._verify(lower, cut))
@@ -103,9 +108,10 @@ class Evolution:
             operator, load.vector, left, self.timetable, in_time, watch, course.reached
         ):
             course.add(found)
+        frames = [replenished(frame, space, operator.returning) for frame in course.frames]
         frames = [
             replace(frame, taken=frame.taken + self.taken, error=frame.error * thinness)
-            for frame in map(replenished, course.frames)
+            for frame in frames
         ]
         fluxes = np.zeros((len(frames), len(self.taken)))
         if equation.exits or equation.kills:

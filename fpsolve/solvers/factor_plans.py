@@ -12,9 +12,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from fpsolve.arrays import Bools, Floats
+from fpsolve.arrays import Bools, Floats, spread
 from fpsolve.errors import InputError
-from fpsolve.meshing.boundary import boundary_points
+from fpsolve.meshing.boundary import boundary_points, point_labels
 from fpsolve.meshing.box import mesh_box
 from fpsolve.meshing.cells import quadrature
 from fpsolve.meshing.cut import Cut
@@ -342,11 +342,6 @@ class Planner:
                 *((each, diffusion / 10, 1) for each in equation.forces),
                 *((each, diffusion / 100, 0) for each in equation.diffusion),
                 (equation.killing, diffusion * self._numerics.tolerance, 2),
-                *(
-                    (w.rate, diffusion * self._numerics.tolerance, 1)
-                    for w in equation.walls
-                    if w.rate
-                ),
             ]
             for formula, scale, power in {each[0].root: each for each in scaled}.values():
                 factors = factors_of(formula, self._owners)
@@ -354,6 +349,20 @@ class Planner:
                     through = [*self._typical, *(point for _, point in self.spots)]
                     for point in through[: None if len(factors) > 1 else 1]:
                         yield section(formula, axes, point), scale, power
+            for along in self._along_walls(equation, axes) if self._numerics.adapt else ():
+                yield along, diffusion * self._numerics.tolerance, 1
+
+    def _along_walls(self, equation: Equation, axes: list[int]) -> Iterator[Formula]:
+        """Sections of the walls' rates, each of which means something on its own wall alone."""
+        for number, wall in enumerate(equation.walls):
+            if not wall.rate or is_polynomial(wall.rate) or wall.rate.opaque:
+                continue
+            points, normals = boundary_points(equation, self._inside)
+            own = point_labels(equation, self._inside, points) == number
+            for row in spread(np.flatnonzero(own & ~normals[:, axes].any(1)).tolist(), SECTIONS):
+                spots = (np.where(normals[row], points[row], spot) for _, spot in self.spots)
+                for point in (points[row], *spots):
+                    yield section(wall.rate, axes, point)
 
     @cached_property
     def _typical(self) -> Floats:

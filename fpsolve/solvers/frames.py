@@ -57,14 +57,18 @@ def has_blown_up(space: Space, vector: Floats) -> bool:
     return not size_of(space, vector) < 30
 
 
-def replenished(frame: Frame) -> Frame:
+def replenished(frame: Frame, space: Space, returning: Bools) -> Frame:
     """With what flowed out through the cut made up for, in proportion to all that did not.
 
     Put back at a point start, it would raise a spike that has no L2 norm from four dimensions on.
     """
-    scale = 1 / max(1 - frame.taken[CUT], ROUNDING)
+    if not frame.taken[CUT]:
+        return frame
+    lost = frame.taken[:CUT][~returning[:CUT]].sum()
+    kept = float(space.dot(space.volumes, frame.vector) + lost)
+    scale, gap = 1 / max(kept, ROUNDING), abs(kept + float(frame.taken[CUT]) - 1)
     taken = np.append(scale * frame.taken[:CUT], frame.taken[CUT])
-    return replace(frame, coefficients=scale * frame.coefficients, taken=taken)
+    return Frame(frame.basis, scale * frame.coefficients, taken, frame.error + gap)
 
 
 def never_rising(frames: Iterable[tuple[Space, Frame]], returning: Bools) -> list[Frame]:

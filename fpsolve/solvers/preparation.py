@@ -81,7 +81,7 @@ class Preparation:
         Solves of any degree would miss it alike, however little mass there is around it.
         """
         for _ in range(MOST_HALVINGS):
-            formula, hidden = self._hidden(mesh, degree, tolerance)
+            formula, hidden = self._hidden(mesh, degree, tolerance, on_walls=most > 0)
             if formula is None:
                 return self._resolve(mesh, metric, degree, tolerance, most)
             finer = refine(mesh, mesh.dim * hidden, metric)[0]
@@ -167,11 +167,11 @@ class Preparation:
         return mesh
 
     def _hidden(
-        self, mesh: Triangulation, degree: int, tolerance: float
+        self, mesh: Triangulation, degree: int, tolerance: float, on_walls: bool
     ) -> tuple[Formula | None, Ints]:
         """The first formula with an unseen feature, and a 1 for each cell that has it."""
         comm, numbers = mesh.comm, np.arange(len(mesh.cells))
-        for formula, cells, owners, scale in self._coefficients(mesh, tolerance):
+        for formula, cells, owners, scale in self._coefficients(mesh, tolerance, on_walls):
             hidden = np.zeros(len(cells), bool)
             if not formula.tabulated:
                 seen_at = quadrature(cells.dim, 2 * degree + 1)[0]
@@ -187,14 +187,15 @@ class Preparation:
         return None, np.zeros(0, np.int64)
 
     def _coefficients(
-        self, mesh: Triangulation, tolerance: float
+        self, mesh: Triangulation, tolerance: float, on_walls: bool = True
     ) -> Iterator[tuple[Formula, Cells, Ints, Floats]]:
         """Each that varies, its cells or facets, their cells, and what is too weak to matter."""
         cells, numbers = mesh.geometry, np.arange(len(mesh.cells))
         for equation in map(self.equation.at, self._times):
             pushes = [*equation.forces, *equation.diffusion, equation.killing]
-            rates = [wall.rate for wall in equation.walls if wall.rate and mesh.dim > 1]
-            if all(each.uniform for each in [*pushes, *rates]) and not self._rare:
+            walls = enumerate(equation.walls if on_walls and mesh.dim > 1 else ())
+            rates = {n: wall.rate for n, wall in walls if wall.rate and not wall.rate.uniform}
+            if all(each.uniform for each in pushes) and not (rates or self._rare):
                 continue
             sizes = np.ptp(cells.vertices, axis=1)
             diffusion = equation.diffusivities(mesh.landmarks)
@@ -211,10 +212,10 @@ class Preparation:
             for formula, scale in zip(pushes, scales, strict=True):
                 if not formula.uniform:
                     yield formula, cells, numbers, scale
-            for rate in rates:
-                if not rate.uniform:
-                    owners = mesh.boundary_owners[0]
-                    yield rate, mesh.boundary, owners, (pace * sizes.min(1) * tolerance)[owners]
+            for number, rate in rates.items():
+                own = facet_labels(equation, self.region, mesh) == number
+                owners = mesh.boundary_owners[0][own]
+                yield rate, mesh.boundary[own], owners, (pace * sizes.min(1) * tolerance)[owners]
 
 
 def _at_any(comm: Comm, vertices: Ints, marked: Ints) -> Bools:

@@ -68,7 +68,7 @@ def project(
     element, cells = space.element, space.partition.cells
     degree = min(max(2 * element.degree + 2, 8), HIGHEST_RULE[cells.dim])
     if cells.dim == 1:  # two rules may agree by chance on half a peak, and digits are cheap here
-        tolerance = np.clip(1e-11, tolerance / 1000, tolerance)
+        tolerance = np.clip(1e-11, tolerance / 30, tolerance)
     found = integrate(formula, cells, degree, tolerance, space.comm)
     size = max(float(total(space.comm, np.abs(found.integrals).sum())), 1e-300)
     loads = np.zeros((len(cells), 2, element.size))
