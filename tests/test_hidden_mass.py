@@ -101,6 +101,16 @@ def test_a_narrow_sink_takes_its_share_wherever_it_falls_among_the_points(dim, o
         assert density.mass == pytest.approx(np.exp(-0.5), rel=1e-2)
 
 
+@pytest.mark.parametrize("dim", [2, 3, 4])
+def test_a_rate_counts_on_its_own_wall_alone(dim):
+    def left(rate):
+        keys = {"variables": [*"xyzw"[:dim]], "domain": fp.Box([(0, 1)] * dim), "initial": "1"}
+        wall = {"y_max": {"kind": "reactive", "rate": rate}}
+        return fp.evolve(fp.Problem(diffusion=1, boundary=wall, **keys), [0.3], **LOOSE)[0].mass
+
+    assert left("1/y") == pytest.approx(left(1), rel=1e-2)
+
+
 def test_a_small_round_window_in_a_face():
     where = "x1 > 0.999 and (x2 - 0.31)^2 + (x3 - 0.77)^2 < 0.03^2"
     boundary = {"window": {"kind": "reactive", "rate": 1, "where": where}}

@@ -49,6 +49,23 @@ def test_the_estimate_holds_wherever_in_its_cell_the_start_lies():
         assert true_error(density, exact) < density.error_estimate
 
 
+@pytest.mark.parametrize("last", [2.5, 3, 4])
+def test_an_expanding_spiral_does_not_drive_the_cut_out_for_ever(last):
+    problem = fp.Problem(
+        drift=["x + y", "y - x"], diffusion=1, domain=PLANE, initial=fp.Point(0.5, 0.5)
+    )
+    density = fp.evolve(problem, [1, last], tolerance=1e-3)[-1]
+    mean = np.exp(last) / 2 * (np.cos(last) + np.sin(last) * np.array([1, -1]))
+    assert true_error(density, lambda x: normal(x, mean, np.full(2, np.expm1(2 * last)))) < 1e-3
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+def test_a_turning_flow_keeps_its_mass_for_ages(dim):
+    drift, box = ["y - x", "-y - x", "-z"][:dim], fp.Box([(-np.inf, np.inf)] * dim)
+    problem = fp.Problem(drift=drift, diffusion=1, domain=box, initial=fp.Point([0.5] * dim))
+    assert fp.evolve(problem, [1e7], tolerance=1e-2)[0].mass == pytest.approx(1, abs=1e-10)
+
+
 def test_times_over_many_decades_have_meshes_of_their_own():
     solution = fp.evolve(fp.Problem(diffusion=0.5, domain=PLANE), 10.0 ** np.arange(-6, 7, 3))
     for density in solution:

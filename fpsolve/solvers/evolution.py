@@ -95,7 +95,10 @@ class Evolution:
         tolerance, equation = self.numerics.tolerance, space.equation
         load = start_load(space, self.start, tolerance / 10)
         chance = tolerance / (1 + self.times[-1] / space.diffusion_time())
-        operator = space.operator(cut).confined(
+        # Putting the outflow back keeps long runs stable. But a snug cut lets out enough to raise a
+        # spike at a point start, which has no L2 norm from four dimensions on.
+        home = None if cut is not None and cut.snug else load.vector
+        operator = replace(space.operator(cut), home=home).confined(
             load.highest_energy, chance * (ROUNDING if equation.drains else 1)
         )
         # The integrators measure in L2. In many dimensions, a widespread error has more L1.

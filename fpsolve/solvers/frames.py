@@ -58,11 +58,8 @@ def has_blown_up(space: Space, vector: Floats) -> bool:
 
 
 def replenished(frame: Frame, space: Space, returning: Bools) -> Frame:
-    """With what flowed out through the cut made up for, in proportion to all that did not.
-
-    Put back at a point start, it would raise a spike that has no L2 norm from four dimensions on.
-    """
-    if not frame.taken[CUT]:
+    """Scaled up for what flowed out through the cut, unless that was put back."""
+    if returning[CUT] or not frame.taken[CUT]:
         return frame
     lost = frame.taken[:CUT][~returning[:CUT]].sum()
     kept = float(space.dot(space.volumes, frame.vector) + lost)

@@ -5,7 +5,7 @@ from scipy.linalg import expm
 
 from fpsolve.arrays import Floats
 from fpsolve.parallel import total
-from fpsolve.spaces.operator import EXITS, Operator, Solve
+from fpsolve.spaces.operator import CUT, EXITS, Operator, Solve
 
 LARGEST_BASIS = 80
 MARGIN = 0.1  # a solve's share of the error allowed in the content, as a space takes many solves
@@ -26,9 +26,8 @@ class Krylov:
         self._operator, self._space, self._solve = operator, operator.space, solve
         self.shift = shift
         space, self._sinks, self._lost = operator.space, operator.sinks, ~operator.returning
-        self._conserves = not (
-            operator.equation.kills or operator.lets_out or self._lost[EXITS].any()
-        )
+        leaks = operator.equation.kills or (operator.lets_out and self._lost[CUT])
+        self._conserves = not leaks and not self._lost[EXITS].any()
         self.descends, self.comm = operator.equation.descends, space.comm
         self._contents = space.volumes + shift * operator.loss
         self.basis = np.empty((LARGEST_BASIS + 1, len(load)))

@@ -25,13 +25,14 @@ EXITS = slice(KILLED)
 class Operator(ABC):
     """M dq/dt + K q = 0, where the integral of K q is the flux into the sinks that return nothing.
 
-    The sinks are the walls that let mass out, the killing, and the outflow through a cut. Every
-    method is collective.
+    The sinks are the walls that let mass out, the killing, and the outflow through a cut, which
+    returns to the load `home` if there is one. Every method is collective.
     """
 
     space: Space
     time: float = 0.0
     cut: Cut | None = None
+    home: Floats | None = None
 
     @property
     @abstractmethod
@@ -79,12 +80,14 @@ class Operator(ABC):
     def returning(self) -> Bools:
         """Which sinks put back what they take."""
         walls = [wall.reinject is not None for wall in self.equation.exits]
-        return np.array([*walls, False, False])
+        return np.array([*walls, False, self.lets_out and self.home is not None])
 
     @cached_property
     def returns(self) -> Floats:
         """For each of those, the load at which it does so."""
-        rows = self.space.reinjections
+        rows = list(self.space.reinjections)
+        if self.lets_out and self.home is not None:
+            rows.append(self.home)
         return np.reshape(rows, (len(rows), self.space.owned))
 
     @cached_property
