@@ -95,16 +95,14 @@ class Evolution:
         tolerance, equation = self.numerics.tolerance, space.equation
         load = start_load(space, self.start, tolerance / 10)
         chance = tolerance / (1 + self.times[-1] / space.diffusion_time())
-        # Putting the outflow back keeps long runs stable. But a snug cut lets out enough to raise a
-        # spike at a point start, which has no L2 norm from four dimensions on.
-        home = None if cut is not None and cut.snug else load.vector
+        # Putting a cut's outflow back keeps a long run stable. In a short one the flux allowed is
+        # larger, and would raise a spike at a narrow start.
+        home = load.vector if self.times[-1] > 10 * space.diffusion_time() else None
         operator = replace(space.operator(cut), home=home).confined(
             load.highest_energy, chance * (ROUNDING if equation.drains else 1)
         )
         # The integrators measure in L2. In many dimensions, a widespread error has more L1.
         thinness = 2 * 1.5 ** (equation.dim - 4) if equation.dim > 3 else 1.0
-        if equation.dim == 3 and not equation.descends:  # such a flow may spread it far and wide
-            thinness = 3.0
         in_time = max(slack * tolerance * self._time_share / thinness, 1e-13)
         left = self.times[len(course.frames) :]
         for found in integrate_in_time(

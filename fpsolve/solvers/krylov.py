@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import expm
 
-from fpsolve.arrays import Floats
+from fpsolve.arrays import Floats, spread
 from fpsolve.parallel import total
 from fpsolve.spaces.operator import CUT, EXITS, Operator, Solve
 
@@ -78,7 +78,8 @@ class Krylov:
                 fewer, slip, _ = self._solutions(spans, self.size - back)
                 change, slip = best - np.pad(fewer, ((0, 0), (0, back))), slip - taken
             # A leak over a high barrier is too slow to show in the change, but adds up in time.
-            errors = np.maximum(self.norms(change) / 2, defects * spans / self.shift / 100)
+            distances = self.norms(change) / 2 * self._thinness(best, change)
+            errors = np.maximum(distances, defects * spans / self.shift / 100)
             errors /= self.norms(best) + 1e-140 * np.sqrt(self._overlaps[0])
             errors = np.maximum(errors, (np.abs(slip) / np.maximum(np.abs(taken), 1)).max(1) / 2)
         return best, taken, np.where(np.isfinite(self.norms(best) + errors), errors, np.inf)
@@ -93,6 +94,18 @@ class Krylov:
         with np.errstate(all="ignore"):
             cross = 2 * first * (rest @ self._overlaps[1 : self.size])
             return np.sqrt(np.abs(first**2 * self._overlaps[0] + cross + (rest**2).sum(1)))
+
+    def _thinness(self, best: Floats, change: Floats) -> Floats | float:
+        """The relative change in L1 over that in L2, if a flow may have carried it far and wide."""
+        if self.descends or self._space.equation.dim > 3:  # there, a fixed factor is allowed for
+            return 1.0
+        rows = spread(list(range(len(best))), 4)
+        pairs = np.vstack([change[rows], best[rows]])
+        sizes = self._space.dot(
+            np.abs(pairs @ self.basis[: self.size]), np.abs(self._space.volumes)
+        )
+        ratios = np.divide(*np.split(sizes / self.norms(pairs), 2))
+        return np.interp(np.arange(len(best)), rows, np.fmax(ratios, 1))
 
     def _solved(self, load: Floats, accuracy: float, allowed: float) -> Floats:
         """A solve, corrected once if the error in its content is not well below `allowed`.
