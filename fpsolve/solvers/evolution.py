@@ -54,6 +54,7 @@ class Evolution:
     _time_share: float = 0.2  # of the tolerance
     _last: _Solved | None = None
     _cut: Cut | None = None  # of the last round
+    _long: bool = False  # beside the diffusion time of any cut so far
 
     def bare(self, space: Space, cut: Cut | None) -> list[Estimate]:
         assessor = Assessor(space, self.observables, self.numerics.tolerance)
@@ -97,7 +98,8 @@ class Evolution:
         chance = tolerance / (1 + self.times[-1] / space.diffusion_time())
         # Putting a cut's outflow back keeps a long run stable. In a short one the flux allowed is
         # larger, and would raise a spike at a narrow start.
-        home = load.vector if self.times[-1] > 10 * space.diffusion_time() else None
+        self._long |= bool(self.times[-1] > 10 * space.diffusion_time())
+        home = load.vector if self._long else None
         operator = replace(space.operator(cut), home=home).confined(
             load.highest_energy, chance * (ROUNDING if equation.drains else 1)
         )
