@@ -100,6 +100,8 @@ accuracy: $(ENV)
 	mkdir -p build
 	.conda/bin/python benchmarks/accuracy.py | tee build/accuracy.jsonl
 	.conda/bin/python benchmarks/accuracy.py --table build/accuracy.jsonl
+	.conda/bin/python benchmarks/accuracy.py --flows | tee build/flows.jsonl
+	.conda/bin/python benchmarks/accuracy.py --table build/flows.jsonl
 
 clean:
 	rm -rf .conda .conda-paraview .venv-peers build dist *.egg-info

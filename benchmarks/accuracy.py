@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from known_answers import draw
+from known_answers import draw, draw_flow
 
 import fpsolve as fp
 
 
-def attempt(seed: int, dim: int | None, memory: str) -> dict[str, Any]:
-    known, began = draw(seed, dim), time.process_time()
+def attempt(seed: int, dim: int | None, memory: str, flows: bool) -> dict[str, Any]:
+    known, began = (draw_flow if flows else draw)(seed, dim), time.process_time()
     try:
         densities, met = known.solve(memory=memory), True
     except fp.ToleranceError as error:
@@ -43,7 +43,7 @@ def table(runs: list[dict[str, Any]]) -> str:
         "| median seconds | most |",
         "| --- " * 8 + "|",
     ]
-    for label, dims in (("1D", [1]), ("2D", [2]), ("3D", [3]), ("all", [1, 2, 3])):
+    for label, dims in (("1D", [1]), ("2D", [2]), ("3D", [3]), ("4D", [4]), ("all", [1, 2, 3, 4])):
         if chosen := [run for run in runs if run["dim"] in dims]:
             ratios = np.array([run["true"] for run in chosen if run["met"]])
             seconds = [run["seconds"] for run in chosen]
@@ -61,6 +61,7 @@ def main() -> None:
     )
     parser.add_argument("--seeds", default="1000:1201", help="start:stop or start:stop:step")
     parser.add_argument("--dim", type=int, help="only this dimension")
+    parser.add_argument("--flows", action="store_true", help="linear drifts that are no gradients")
     parser.add_argument("--memory", default="10G")
     parser.add_argument("--table", type=Path, help="summarise these lines, and run nothing")
     args = parser.parse_args()
@@ -68,7 +69,7 @@ def main() -> None:
         print(table([json.loads(line) for line in args.table.read_text().splitlines()]))
         return
     for seed in range(*map(int, args.seeds.split(":"))):
-        print(json.dumps(attempt(seed, args.dim, args.memory)), flush=True)
+        print(json.dumps(attempt(seed, args.dim, args.memory, args.flows)), flush=True)
 
 
 if __name__ == "__main__":

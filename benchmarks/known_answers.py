@@ -1,6 +1,6 @@
 """Random problems whose solutions are known, and the true error of a computed density.
 
-Each problem is a product of one-dimensional ones, which is then turned, stretched and shifted.
+A gradient flow is a product of one-dimensional ones, which is then turned, stretched and shifted.
 Nothing here uses fpsolve's numerics.
 """
 
@@ -234,3 +234,43 @@ def draw(
 
     times = None if steady else (clock * unit).tolist()
     return KnownProblem(problem, times, tolerance, ", ".join(axis.kind for axis in axes), exact)
+
+
+def gaussian(mean: Floats, covariance: Floats) -> Field:
+    def density(points: Floats) -> Floats:
+        squares = np.vecdot((points - mean) @ np.linalg.inv(covariance), points - mean)
+        return np.exp(-squares / 2) / np.sqrt(np.linalg.det(2 * np.pi * covariance))
+
+    return density
+
+
+def draw_flow(seed: int, dim: int | None = None) -> KnownProblem:
+    """A linear drift that is no gradient, and may turn, shear or expand, in two to four axes."""
+    rng, dim = np.random.default_rng(seed), dim or (2, 3, 2, 3, 4)[seed % 5]
+    matrix = rng.normal(size=(dim, dim)) * rng.choice([0.4, 0.8, 1.4]) / dim
+    matrix -= rng.choice([0, 0.3, 1, 1.5]) * np.eye(dim)
+    diffusion, start = 10 ** rng.uniform(-0.5, 0.5, dim), rng.normal(size=dim)
+    times = np.sort(rng.uniform(0.25, 0.9, rng.integers(1, 3)))
+    std, growth = rng.choice([0, 0, 0.02, 0.1, 0.4]), np.linalg.eigvals(matrix).real.max()
+    if growth < -0.3 and rng.random() < 0.5:
+        times *= 10 ** rng.uniform(0.5, 4 if dim < 4 else 2)
+    elif dim == 2:
+        times *= rng.choice([1, 4])
+    names = [f"x{axis}" for axis in range(dim)]
+    problem = fp.Problem(
+        variables=names,
+        drift=[" + ".join(f"({a})*x{j}" for j, a in enumerate(row)) for row in matrix],
+        diffusion=diffusion,
+        domain=fp.Box([(-np.inf, np.inf)] * dim),
+        initial=fp.Gaussian(start, std) if std else fp.Point(start),
+    )
+    settled = linalg.solve_continuous_lyapunov(matrix, -2 * np.diag(diffusion))
+
+    def exact(points: Floats, time: float | None) -> Floats:
+        flow = linalg.expm(time * matrix)
+        covariance = settled + flow @ (std**2 * np.eye(dim) - settled) @ flow.T
+        return gaussian(flow @ start, covariance)(points)
+
+    tolerance = 10 ** rng.uniform(*{2: (-7, -2), 3: (-3.7, -2), 4: (-2.7, -1.5)}[dim])
+    kind = "expanding" if growth > 0 else "contracting"
+    return KnownProblem(problem, times.tolist(), tolerance, kind, exact)

@@ -42,17 +42,13 @@ def chain(dim: int) -> tuple[fp.Problem, np.ndarray, np.ndarray]:
 
 
 def measure(dim: int, tolerance: float) -> None:
-    from known_answers import true_error
+    from known_answers import gaussian, true_error
 
     (problem, mean, covariance), began = chain(dim), time.perf_counter()
     (density,) = fp.evolve(problem, [TIME], tolerance=tolerance)
     seconds, comm = time.perf_counter() - began, density.space.comm
     peak = comm.allreduce(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss) / 1e6
-
-    def exact(points: np.ndarray) -> np.ndarray:
-        squares = np.vecdot((points - mean) @ np.linalg.inv(covariance), points - mean)
-        return np.exp(-squares / 2) / np.sqrt(np.linalg.det(2 * np.pi * covariance))
-
+    exact = gaussian(mean, covariance)
     found = density.unknowns, density.error_estimate, true_error(density, exact), seconds, peak
     if comm.rank == 0:
         print(json.dumps(found))

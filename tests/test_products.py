@@ -4,7 +4,7 @@ import meshio
 import numpy as np
 import pytest
 from helpers import ABSORBS, BARE, MESHES, agrees, integral, normal, slope
-from known_answers import true_error
+from known_answers import gaussian, true_error
 from products import chain
 from scipy.linalg import expm, solve_continuous_lyapunov
 
@@ -28,15 +28,6 @@ def ell(tmp_path):
         tmp_path / "ell.vtu", meshio.Mesh(np.pad(ELL, ((0, 0), (0, 1))), [("triangle", TRIANGLES)])
     )
     return fp.Mesh(tmp_path / "ell.vtu")
-
-
-def gaussian(mean, covariance):
-    def density(points):
-        offsets = points - mean
-        squares = np.vecdot(offsets @ np.linalg.inv(covariance), offsets)
-        return np.exp(-squares / 2) / np.sqrt(np.linalg.det(2 * np.pi * covariance))
-
-    return density
 
 
 def linear(matrix, diffusion, **keys):
