@@ -244,6 +244,15 @@ def gaussian(mean: Floats, covariance: Floats) -> Field:
     return density
 
 
+def linear_law(
+    matrix: Floats, diffusion: Floats, start: Floats, std: float, time: float
+) -> tuple[Floats, Floats]:
+    """The mean and covariance under the drift `matrix` x, from a round Gaussian."""
+    flow = linalg.expm(time * matrix)
+    settled = linalg.solve_continuous_lyapunov(matrix, -2 * np.diag(diffusion))
+    return flow @ start, settled + flow @ (std**2 * np.eye(len(start)) - settled) @ flow.T
+
+
 def draw_flow(seed: int, dim: int | None = None) -> KnownProblem:
     """A linear drift that is no gradient, and may turn, shear or expand, in two to four axes."""
     rng, dim = np.random.default_rng(seed), dim or (2, 3, 2, 3, 4)[seed % 5]
@@ -264,12 +273,9 @@ def draw_flow(seed: int, dim: int | None = None) -> KnownProblem:
         domain=fp.Box([(-np.inf, np.inf)] * dim),
         initial=fp.Gaussian(start, std) if std else fp.Point(start),
     )
-    settled = linalg.solve_continuous_lyapunov(matrix, -2 * np.diag(diffusion))
 
     def exact(points: Floats, time: float | None) -> Floats:
-        flow = linalg.expm(time * matrix)
-        covariance = settled + flow @ (std**2 * np.eye(dim) - settled) @ flow.T
-        return gaussian(flow @ start, covariance)(points)
+        return gaussian(*linear_law(matrix, diffusion, start, std, time))(points)
 
     tolerance = 10 ** rng.uniform(*{2: (-7, -2), 3: (-3.7, -2), 4: (-2.7, -1.5)}[dim])
     kind = "expanding" if growth > 0 else "contracting"

@@ -12,7 +12,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-from scipy.linalg import expm, solve_continuous_lyapunov
 
 import fpsolve as fp
 
@@ -29,6 +28,8 @@ TIME, STD = 0.5, 0.45
 
 def chain(dim: int) -> tuple[fp.Problem, np.ndarray, np.ndarray]:
     """The problem, and its mean and covariance at the time."""
+    from known_answers import linear_law
+
     matrix = -np.diag(np.linspace(1, 1.5, dim)) + 0.6 * np.eye(dim, k=1) - 0.3 * np.eye(dim, k=-1)
     diffusion, start = np.linspace(0.6, 0.3, dim), np.cos(2.0 * np.arange(dim))
     problem = fp.Problem(
@@ -37,8 +38,7 @@ def chain(dim: int) -> tuple[fp.Problem, np.ndarray, np.ndarray]:
         domain=fp.Box([(-np.inf, np.inf)] * dim),
         initial=fp.Gaussian(start, STD),
     )
-    flow, settled = expm(TIME * matrix), solve_continuous_lyapunov(matrix, -2 * np.diag(diffusion))
-    return problem, flow @ start, settled + flow @ (STD**2 * np.eye(dim) - settled) @ flow.T
+    return problem, *linear_law(matrix, diffusion, start, STD, TIME)
 
 
 def measure(dim: int, tolerance: float) -> None:
